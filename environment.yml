@@ -1,0 +1,10 @@
+name: retrodict
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - fenics-dolfinx=0.11
+  - petsc4py
+  - mpich
+  - libblas=*=*openblas
+  - pip

@@ -1,0 +1,102 @@
+"""Linear models whose matrix is A(z) = A₀ + Σ z_q A_q: the kind that has reduced bases."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from forward.arrays import Array, Batch, rows
+from forward.cholesky import SparseCholesky
+from forward.model import Run, Solver, valid_batch
+from forward.workers import map_in_order
+
+type Matrix = Any
+"""A dense array or a SciPy sparse one."""
+type Solve = Callable[[Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class AffineSystem:
+    """A(z) u = load and y = readout u, with A(z) symmetric positive definite for positive z.
+
+    `terms` holds A₀, then one matrix per parameter. Full and reduced systems are both of this type.
+    """
+
+    terms: Sequence[Matrix]
+    load: Array
+    readout: Matrix
+
+    def matrix(self, values: Array) -> Matrix:
+        """A(z)."""
+        return sum(w * term for w, term in zip(coefficients(values), self.terms, strict=True))
+
+    def gradients(self, solve: Solve, state: Array, functionals: Array) -> Array:
+        """The gradient in z of each row of ``functionals @ u``, for one adjoint solve per row."""
+        adjoints = np.stack([solve(functional) for functional in functionals])
+        return -adjoints @ np.stack([term @ state for term in self.terms[1:]], axis=1)
+
+
+def coefficients(values: Array) -> Array:
+    """The weight of each term: one for A₀, then the parameters."""
+    return np.concatenate([[1.0], values])
+
+
+class AffineModel(Solver):
+    """A model that exposes its operators. Its parameters are positive scalars.
+
+    Args:
+        system: the operators, as SciPy sparse matrices.
+        field: the name under which sweeps keep the state.
+    """
+
+    def __init__(
+        self, system: AffineSystem, parameters: Sequence[str], outputs: Sequence[str], field: str
+    ) -> None:
+        self.system = system
+        self.parameters = tuple(parameters)
+        self.outputs = tuple(outputs)
+        self.field = field
+        self.domain = dict.fromkeys(self.parameters, (0.0, np.inf))
+
+    def factorise(self, values: Array, *, keep: bool = False) -> Solve:
+        """A solver for A(z): one full solve. Unless kept, it is valid until the next call."""
+        cholesky = SparseCholesky(self.system.terms) if keep else self._cholesky
+        return cholesky.factorise(coefficients(values))
+
+    def solve(self, point: Batch) -> Run:
+        state = self.factorise(self._values(point))(self.system.load)
+        return Run(self.system.readout @ state, {self.field: state})
+
+    def linearise(
+        self, parameters: Mapping[str, ArrayLike], weights: ArrayLike | None = None
+    ) -> tuple[Array, Array]:
+        """The outputs y, shape (n, outputs), and the adjoint gradients of ``weights @ y``.
+
+        The gradients have shape (n, rows of weights, parameters), and each row costs one adjoint
+        solve on the run's factorisation. Without weights they are the Jacobian.
+        """
+        weights = np.eye(len(self.outputs)) if weights is None else np.atleast_2d(weights)
+        task = functools.partial(AffineModel._linearise_one, weights=weights)
+        results = map_in_order(task, self, rows(valid_batch(self, parameters)))
+        outputs, gradients = zip(*results, strict=True)
+        return np.stack(outputs), np.stack(gradients)
+
+    def _linearise_one(self, point: Batch, weights: Array) -> tuple[Array, Array]:
+        solve = self.factorise(self._values(point))
+        state = solve(self.system.load)
+        readout = self.system.readout
+        return readout @ state, self.system.gradients(solve, state, weights @ readout)
+
+    def _values(self, point: Batch) -> Array:
+        return np.array([point[name] for name in self.parameters])
+
+    @functools.cached_property
+    def _cholesky(self) -> SparseCholesky:
+        return SparseCholesky(self.system.terms)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Workers get plain matrices, and build their own PETSc objects.
+        return {key: value for key, value in vars(self).items() if key != "_cholesky"}

@@ -1,0 +1,127 @@
+"""The tensor engine: TensorFlow, or JAX when ``RETRODICT_ENGINE=jax``.
+
+This is the only file that imports either. Tensor code takes ``tf`` and ``tfp`` from here and runs
+unchanged on both. They load at first use, which keeps importing the packages quick.
+"""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from forward.arrays import Array
+
+type Tensor = Any
+
+# Rows per compiled call. Every shape is compiled anew, so batches are padded to one of two sizes.
+BLOCK = 64
+_LARGE_BLOCK = 1024
+
+
+@functools.cache
+def name() -> str:
+    """The engine in use, ``"tensorflow"`` or ``"jax"``; fixed for the life of the process."""
+    chosen = os.environ.get("RETRODICT_ENGINE", "").lower() or "tensorflow"
+    if chosen not in ("tensorflow", "jax"):
+        raise ValueError(f"RETRODICT_ENGINE is {chosen!r}; set it to 'tensorflow' or 'jax'.")
+    return chosen
+
+
+@functools.cache
+def _modules() -> SimpleNamespace:
+    # TensorFlow's start-up notices would bury our own progress lines.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    if name() == "tensorflow":
+        import tensorflow
+        import tensorflow_probability
+
+        return SimpleNamespace(tf=tensorflow, tfp=tensorflow_probability)
+    try:
+        import jax
+    except ImportError as error:
+        raise ImportError("RETRODICT_ENGINE=jax needs JAX: run pip install '.[jax]'.") from error
+    jax.config.update("jax_enable_x64", True)
+    # TFP imports TensorFlow wherever it can, for docstrings alone: three seconds and 600 MB.
+    hidden = sys.modules.setdefault("tensorflow", None) is None  # type: ignore[arg-type]
+    try:
+        from tensorflow_probability.substrates import jax as substrate
+
+        return SimpleNamespace(tf=substrate.tf2jax, tfp=substrate, jax=jax)
+    finally:
+        if hidden:
+            del sys.modules["tensorflow"]
+
+
+class _Deferred:
+    """Stands for a module of the engine until one of its attributes is asked for."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        return getattr(getattr(_modules(), self._module), attribute)
+
+
+tf: Any = _Deferred("tf")
+tfp: Any = _Deferred("tfp")
+
+
+def seed(rng: np.random.Generator) -> Tensor:
+    """A stateless seed for one random tensor operation."""
+    return rng.integers(2**31, size=2).astype(np.uint32 if name() == "jax" else np.int32)
+
+
+def compiled(function: Callable[..., Any], *, calls_host: bool = False) -> Callable[..., Any]:
+    """Compile a pure function of tensors with XLA. The result takes and returns NumPy arrays.
+
+    A function that uses `on_host` must say so: TensorFlow cannot put such a call into XLA.
+    """
+    if name() == "jax":
+        program = _modules().jax.jit(function)
+    else:
+        program = tf.function(function, jit_compile=not calls_host, autograph=False)
+    return lambda *arguments: _map(np.asarray, program(*arguments))
+
+
+def batched(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that treats each row alone, for batches of any length."""
+    program = compiled(function)
+
+    def run(*arguments: Any) -> Any:
+        length = len(tf.nest.flatten(arguments)[0])
+        block = BLOCK if length < 8 * _LARGE_BLOCK else _LARGE_BLOCK
+        rows = np.minimum(np.arange(length + -length % block), length - 1).reshape(-1, block)
+        parts = [program(*_map(lambda array, at=at: array[at], arguments)) for at in rows]
+        return _map(lambda *pieces: np.concatenate(pieces)[:length], *parts)
+
+    return run
+
+
+def on_host(
+    function: Callable[[Array], Sequence[Array]], argument: Tensor, shapes: Sequence[Sequence[int]]
+) -> list[Tensor]:
+    """Call a NumPy function from tensor code. No gradient flows through the call."""
+    argument = tf.stop_gradient(argument)
+    if name() == "jax":
+        jax = _modules().jax
+        kinds = [jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes]
+        return list(jax.pure_callback(lambda x: list(function(np.asarray(x))), kinds, argument))
+    results = tf.numpy_function(function, [argument], [tf.float64] * len(shapes))
+    return [tf.ensure_shape(result, shape) for result, shape in zip(results, shapes, strict=True)]
+
+
+def _map(function: Callable[..., Any], *structures: Any) -> Any:
+    """Apply a function to the arrays in nested tuples and dicts; ``None`` stays ``None``."""
+    first = structures[0]
+    if isinstance(first, dict):
+        return {key: _map(function, *(each[key] for each in structures)) for key in first}
+    if isinstance(first, tuple | list):
+        return tuple(_map(function, *items) for items in zip(*structures, strict=True))
+    return None if first is None else function(*structures)

@@ -1,0 +1,118 @@
+"""Models from the user's own functions."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from forward import engine
+from forward.arrays import Array, Batch
+from forward.engine import Tensor, tf
+from forward.model import Run, Solver, valid_batch
+from forward.names import distinct, listing
+
+
+class Moments(NamedTuple):
+    """Predicted outputs, shape (n, outputs), and a factor F of their error covariance F Fᵀ.
+
+    The factor has shape (n, outputs, rank), or (1, outputs, rank) if it is the same for every
+    row. ``None`` claims no error.
+    """
+
+    mean: Tensor
+    factor: Tensor | None = None
+
+
+class TensorModel(ABC):
+    """A cheap, batched, differentiable model. Subclasses write `moments`."""
+
+    parameters: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    @abstractmethod
+    def moments(self, parameters: Mapping[str, Tensor]) -> Moments:
+        """Tensor code: the outputs and their error for a batch of parameters."""
+
+    def evaluate(self, parameters: Mapping[str, ArrayLike]) -> Array:
+        """The outputs for n values of each parameter, shape (n, outputs)."""
+        outputs: Array = self._compiled(valid_batch(self, parameters))
+        return outputs
+
+    @functools.cached_property
+    def _compiled(self) -> Callable[..., Any]:
+        return engine.batched(lambda batch: self.moments(batch).mean)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_compiled"}
+
+
+class _Wrapped:
+    def __init__(
+        self, function: Callable[..., Any], parameters: Iterable[str], outputs: Iterable[str]
+    ) -> None:
+        self.function = function
+        self.parameters = distinct(parameters, "parameter")
+        self.outputs = distinct(outputs, "output")
+
+    def _require_shape(self, received: tuple[int, ...], expected: tuple[int, ...]) -> None:
+        if received != expected:
+            raise ValueError(
+                f"the function returned shape {received}; expected {expected}, "
+                f"for the outputs {listing(self.outputs)}."
+            )
+
+
+class Function(_Wrapped, Solver):
+    """A model that calls a Python function once per run."""
+
+    def solve(self, point: Batch) -> Run:
+        # Copies both ways: a solver may write into its arguments, or reuse the array it returns.
+        arguments = {name: value.copy() for name, value in point.items()}
+        outputs = np.array(self.function(**arguments), dtype=np.float64, ndmin=1)
+        self._require_shape(outputs.shape, (len(self.outputs),))
+        return Run(outputs)
+
+
+class TensorFunction(_Wrapped, TensorModel):
+    """A model that is tensor code."""
+
+    def moments(self, parameters: Mapping[str, Tensor]) -> Moments:
+        length = parameters[self.parameters[0]].shape[0]
+        result = self.function(**parameters)
+        if isinstance(result, list | tuple):
+            result = tf.stack([tf.broadcast_to(_float64(each), [length]) for each in result], 1)
+        elif len(result.shape) == 1:
+            result = result[:, None]
+        self._require_shape(tuple(result.shape), (length, len(self.outputs)))
+        return Moments(_float64(result))
+
+
+def _float64(value: Tensor) -> Tensor:
+    # A Python float would pass through float32 on its way into TensorFlow.
+    return tf.cast(value if hasattr(value, "dtype") else np.float64(value), tf.float64)
+
+
+def from_function(
+    f: Callable[..., Any], parameters: Iterable[str], outputs: Iterable[str]
+) -> Function:
+    """A model from any Python function.
+
+    `f` takes one value of each parameter, as keywords, and returns a sequence in the order of
+    `outputs`.
+    """
+    return Function(f, parameters, outputs)
+
+
+def from_tensor_function(
+    f: Callable[..., Any], parameters: Iterable[str], outputs: Iterable[str]
+) -> TensorFunction:
+    """A model from a cheap, differentiable function. It also serves as a surrogate.
+
+    `f` takes float64 tensors of shape (n,) or (n, size), as keywords, and returns one (n,) tensor
+    per output, or one tensor of shape (n, outputs). It is written with operators and with
+    ``forward.engine.tf``, and treats each row alone.
+    """
+    return TensorFunction(f, parameters, outputs)

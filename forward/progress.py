@@ -1,0 +1,36 @@
+"""Progress on standard error. Raise the level of the ``retrodict`` logger to silence it."""
+
+import logging
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+
+class _AboveTheBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+_logger = logging.getLogger("retrodict")
+_logger.addHandler(_AboveTheBars())
+_logger.setLevel(_logger.level or logging.INFO)
+_logger.propagate = False
+
+
+def say(line: str) -> None:
+    """Tell the user what is happening."""
+    _logger.info(line)
+
+
+def bar(label: str, total: float | None, unit: str = "step") -> Any:
+    """A progress bar that appears only if the work takes more than two seconds."""
+    return tqdm(
+        desc=label,
+        total=total,
+        unit=unit,
+        delay=2,
+        leave=False,
+        mininterval=0.2 if sys.stderr.isatty() else 10,
+        disable=not _logger.isEnabledFor(logging.INFO),
+    )

@@ -1,0 +1,1 @@
+"""Everything that holds a surrogate against the solver: probes, audit and exact correction."""

@@ -1,0 +1,200 @@
+"""The audit: full solves that never trained the surrogate decide whether its posterior stands.
+
+Throughout, w is the full log-likelihood minus the surrogate's. The ratio sd(eʷ)/mean(eʷ) over the
+surrogate's posterior bounds the shift of any posterior mean, in posterior sds.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from forward import progress
+from forward.arrays import Array
+from forward.snapshots import Snapshots
+from inverse.checks.probes import BAND, choose_probes
+from inverse.checks.search import climb
+from inverse.points import Mask, Points, spread_out
+from inverse.samplers.chains import Chains
+from inverse.samplers.tempering import Ladder
+from inverse.targets import SolverTarget, Target
+
+LIMIT = 0.05
+_FIRST_DRAWS = 32
+_FIRST_RISK = 0.05
+_GROWTH = 1.5
+# An outlier's log-density is off by more than this, where either density matters.
+_OUTLIER = 0.25
+# Off by more than this, it marks mass that reweighting the surrogate's draws would not recover.
+_OUT_OF_REACH = 3.0
+_CLIMBS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    """What an audit found."""
+
+    claimed: Points
+    """Independent draws of the surrogate's posterior."""
+    solved: Points
+    """The same draws through the full model."""
+    bound: float
+    """An upper confidence bound of sd(eʷ)/mean(eʷ)."""
+    outliers: int
+    hidden: bool
+    """Whether the full posterior has mass where the surrogate's has next to none, or the reverse."""
+    prediction_error: float
+    """The worst unobserved output's RMS error, in its own posterior sds."""
+    lessons: Snapshots
+    """The runs that are worth training on."""
+
+    @property
+    def passed(self) -> bool:
+        """Whether the surrogate's posterior may stand for the full one."""
+        return max(self.bound, self.prediction_error) <= LIMIT and not self.outliers
+
+    @property
+    def spread(self) -> float:
+        """The sd of w over the posterior."""
+        return float(np.maximum(log_weights(self.claimed, self.solved), -1e100).std())
+
+    def __str__(self) -> str:
+        findings = [f"means can shift by {self.bound:.2g} sd (limit {LIMIT})"]
+        if self.outliers:
+            findings.append(f"the surrogate is far off at {self.outliers} points")
+        if self.prediction_error > LIMIT:
+            findings.append(f"a predicted output is off by {self.prediction_error:.2g} sd")
+        return f"Audit {'passed' if self.passed else 'failed'}: {'; '.join(findings)}."
+
+
+def log_weights(claimed: Points, solved: Points) -> Array:
+    """w at each point. Only its spread matters: a constant cancels in the posterior."""
+    return solved.log_likelihood - claimed.log_likelihood
+
+
+def upper_bound(w: Array, risk: float) -> float:
+    """A bound of sd(eʷ)/mean(eʷ) that independent draws exceed with probability `risk`."""
+    from scipy.stats import chi2
+
+    if not np.isfinite(w.max()):
+        return math.inf
+    weights = np.exp(w - w.max())
+    deviations = weights / weights.mean() - 1
+    count, variance = len(w), deviations.var(ddof=1)
+    if variance < 1e-100:
+        return 0.0
+    # Heavy tails make a variance less certain: match a chi-square to its sampling error.
+    kurtosis = max(3.0, (deviations**4).mean() / deviations.var() ** 2)
+    dof = 2 * count / (kurtosis - (count - 3) / (count - 1))
+    return math.sqrt(variance * dof / chi2.ppf(risk, dof))
+
+
+def audit(
+    chains: Chains,
+    ladder: Ladder,
+    posterior: Points,
+    solver: SolverTarget,
+    attempt: int,
+    rng: np.random.Generator,
+) -> Audit:
+    """Hold the chains' surrogate against the solver.
+
+    Each later `attempt` is larger and takes half the risk, so that retrying buys no pass.
+    """
+    target, growth = chains.target, _GROWTH**attempt
+    count = math.ceil(_FIRST_DRAWS * growth)
+    drawn = chains.independent(count)
+    probes = choose_probes(chains, ladder, posterior, drawn, growth, rng)
+    claimed = Points.join([drawn, target.evaluate(probes)])
+    solved, runs = solver.evaluate_with_fields(claimed.z)
+    judge = _Judge(target, solver, posterior, np.median(log_weights(drawn, solved[:count])))
+
+    views = [(claimed, solved), *judge.at_low_noise(solved)]
+    risk = _FIRST_RISK / 2**attempt
+    bound = max(upper_bound(log_weights(c[:count], s[:count]), risk) for c, s in views[:2])
+    outlying, hidden = np.any([judge.outliers(*view) for view in views], axis=0)
+    suspect = judge.suspects(claimed, solved)
+    lessons = runs.take((np.arange(len(runs)) < count) | outlying | suspect)
+    if suspect.any() and not hidden.any() and bound < 1:
+        found = judge.search(solved[suspect], ladder, rng)
+        if len(found):
+            outlying = hidden = np.ones(len(found), dtype=bool)
+            lessons = solver.evaluate_with_fields(np.vstack([drawn.z[:8], found.z]))[1]
+    error = judge.prediction_error(drawn, solved[:count])
+    return Audit(drawn, solved[:count], bound, outlying.sum(), hidden.any(), error, lessons)
+
+
+@dataclass(frozen=True, eq=False)
+class _Judge:
+    """Compares the surrogate with the solver at single points."""
+
+    target: Target
+    solver: SolverTarget
+    posterior: Points
+    offset: float
+    """The typical w, which is harmless."""
+
+    def outliers(self, claimed: Points, solved: Points) -> tuple[Mask, Mask]:
+        """Where the two densities differ and it matters; and where they differ beyond repair."""
+        floor = np.quantile(self.posterior.log_density(), 0.002)
+        with np.errstate(invalid="ignore"):
+            said, true = claimed.log_density(), solved.log_density() - self.offset
+            outlying = ~(abs(np.maximum(said, floor) - np.maximum(true, floor)) <= _OUTLIER)
+            return outlying, outlying & ~(abs(true - said) <= _OUT_OF_REACH)
+
+    def at_low_noise(self, solved: Points) -> list[tuple[Points, Points]]:
+        """The same solves at the posterior's 5% quantile of an inferred noise scale, and below."""
+        scale = self.solver.problem.observations.scale
+        if scale is None:
+            return []
+        low = np.quantile(self.posterior.z[:, -1], 0.05)
+        lowest = min(low, scale.coordinates(np.array([[0.001]])).item())
+        moved = [
+            np.column_stack([solved.z[:, :-1], np.full(len(solved), level)])
+            for level in np.linspace(low, lowest, 6)
+        ]
+        return [(self.target.evaluate(z), self.solver.given(z, solved.outputs)) for z in moved]
+
+    def suspects(self, claimed: Points, solved: Points) -> Mask:
+        """Points that matter little themselves, but where the surrogate's misfit is grossly wrong.
+
+        Its word that there is no mass nearby is then worth nothing.
+        """
+        mean, error = (each[:, self.target.observed] for each in (claimed.outputs, claimed.error))
+        admitted = (abs(solved.outputs[:, self.solver.observed] - mean) <= BAND * error).all(axis=1)
+        said = self.solver.problem.score(claimed.values, mean)
+        with np.errstate(invalid="ignore"):
+            true = solved.log_likelihood - self.offset
+            misfit = np.maximum(self.posterior.log_likelihood.max() - np.maximum(said, true), 0)
+            suspect: Mask = ~admitted & (abs(true - said) > _OUT_OF_REACH + 0.25 * misfit)
+        return suspect
+
+    def search(self, suspects: Points, ladder: Ladder, rng: np.random.Generator) -> Points:
+        """Hidden mass that is found by climbing the full posterior from a few of the suspects."""
+        progress.say(f"The surrogate is wrong at {len(suspects)} outlying points: searching there.")
+        known = np.vstack([suspects.z, *(stage.z for stage in ladder.stages)])
+        box = np.column_stack([known.min(axis=0), known.max(axis=0)])
+        step = 1e-3 * self.posterior.z.std(axis=0)
+        best = suspects.log_density().argmax()
+        for start in dict.fromkeys([best, *spread_out(suspects.z, _CLIMBS, rng)]):
+            path = climb(self.solver, suspects.z[start], box, step)
+            claimed = self.target.evaluate(path.z)
+            hidden = self.outliers(claimed, path)[1]
+            # A broad peak can be low and still heavy, but not if its likelihood is far below the
+            # prior's average.
+            true = path.log_likelihood[-1] - self.offset
+            least = max(
+                ladder.log_evidence + np.log(0.01), claimed.log_likelihood[-1] + _OUT_OF_REACH
+            )
+            hidden[-1] |= true > least
+            if hidden.any():
+                return path[hidden]
+        return suspects[:0]
+
+    def prediction_error(self, claimed: Points, solved: Points) -> float:
+        """The worst RMS error of an output that no observation checks, over its posterior sd."""
+        errors = solved.outputs[:, self.solver.columns(self.target.outputs)] - claimed.outputs
+        outputs = self.posterior.outputs
+        spread = outputs.std(axis=0) + 1e-9 * abs(outputs).max(axis=0) + 1e-300
+        ratios = np.delete(np.sqrt((errors**2).mean(axis=0)) / spread, self.target.observed)
+        return float(np.nan_to_num(ratios, nan=np.inf).max(initial=0))

@@ -1,0 +1,110 @@
+"""Exact correction: draws of the full posterior, with the surrogate only proposing them."""
+
+import math
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+from forward import progress
+from forward.arrays import Array
+from inverse.budget import Stalled
+from inverse.checks.audit import Audit, log_weights
+from inverse.points import Indices, Points, effective_size, metropolis, resample
+from inverse.samplers.chains import Chains
+from inverse.samplers.draws import Draws, collect
+from inverse.samplers.kernel import REPLICATES, Stats
+from inverse.targets import SolverTarget
+
+_MAX_PARETO_K = 0.7
+_MIN_EFFICIENCY = 0.1
+_TRIAL_DRAWS = 256
+_ACCEPTED_IN_BURN_IN = 3
+
+
+def importance_resampling(
+    chains: Chains,
+    solver: SolverTarget,
+    audit: Audit,
+    ess: float,
+    keep: Callable[[Draws], None],
+    rng: np.random.Generator,
+) -> Draws:
+    """Independent draws of the surrogate's posterior, resampled with weights eʷ."""
+    solved, w = audit.solved, log_weights(audit.claimed, audit.solved)
+    goal = float(_TRIAL_DRAWS)
+    while True:
+        wanted = REPLICATES * math.ceil(goal / REPLICATES) - len(solved)
+        # The last solves of a budget still go into the partial result.
+        claimed = chains.independent(max(int(min(wanted, solver.budget.left)), 1))
+        solved = Points.join([solved, solver.evaluate(claimed.z)])
+        w = np.concatenate([w, log_weights(claimed, solved[-len(claimed) :])])
+        efficiency = effective_size(w) / len(w)
+        if not efficiency >= _MIN_EFFICIENCY:
+            raise Stalled(f"only {efficiency:.0%} of the weighted draws are effective.")
+        keep(draws := _resampled(solver, solved, w, rng))
+        if draws.suffice(ess):
+            _require_light_tail(w)
+            return draws
+        goal = max(len(w) * ess / draws.weighted_ess, len(w) + max(ess, 1000) / efficiency / 80)
+
+
+def _resampled(solver: SolverTarget, solved: Points, w: Array, rng: np.random.Generator) -> Draws:
+    # Repeats stay side by side, where ArviZ sees them as autocorrelation and not as new draws.
+    order = rng.permutation(len(w))
+    chosen = order[resample(w[order], len(w) - len(w) % REPLICATES, rng)]
+    distinct = len(chosen) ** 2 / (np.bincount(chosen) ** 2).sum()
+    stats = {"log_weight": w[chosen] - np.median(w)}
+    return Draws(solver, solved[chosen], stats, min(effective_size(w), distinct))
+
+
+def _require_light_tail(w: Array) -> None:
+    from arviz_stats.base import array_stats
+
+    weights = np.exp(w - w.max())
+    # Pareto k has no scale. Where no weight is even twice the mean, it would measure round-off.
+    if weights.mean() > 0.5:
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # ArviZ warns of tied weights, and then gives no k
+        k = float(array_stats.pareto_khat(weights[None], r_eff=1, tail="right"))
+    if k > _MAX_PARETO_K:
+        raise Stalled(f"the weights' tail is too heavy (Pareto k = {k:.2f}).")
+
+
+def delayed_acceptance(
+    chains: Chains,
+    solver: SolverTarget,
+    audit: Audit,
+    ess: float,
+    keep: Callable[[Draws], None],
+    rng: np.random.Generator,
+) -> Draws:
+    """Runs of the frozen, reversible surrogate kernel, each accepted with min(1, exp(w' - w))."""
+    solved = solver.evaluate(chains.points.z)
+
+    # With an ensemble, each half is corrected before the other half moves on the strength of it.
+    def corrected(turn: Indices, others: Array) -> tuple[Points, Stats]:
+        nonlocal solved
+        start = end = chains.points[turn]
+        for _ in range(chains.steps_to_forget):
+            end, _ = chains.transition(end, others)
+        checked = solver.evaluate(end.z)
+        with np.errstate(invalid="ignore"):
+            accepted = metropolis(log_weights(end, checked) - log_weights(start, solved[turn]), rng)
+        solved = solved.replaced(turn[accepted], checked[accepted])
+        return start.replaced(accepted, end[accepted]), {"acceptance_rate": accepted.astype(float)}
+
+    def step() -> tuple[Points, Stats]:
+        stats = chains.take_turns(corrected)
+        return solved, stats
+
+    rates: list[float] = []
+    with progress.bar("burn-in", None) as bar:
+        while sum(rates) < _ACCEPTED_IN_BURN_IN or np.isinf(solved.log_density()).any():
+            rates.append(step()[1]["acceptance_rate"].mean())
+            bar.update()
+            if len(rates) > _ACCEPTED_IN_BURN_IN / _MIN_EFFICIENCY:
+                raise Stalled(f"the solver accepts only {np.mean(rates):.0%} of the proposals.")
+    time = 2 / float(np.mean(rates)) - 1
+    return collect(solver, step, chains=len(solved), ess=ess, expected_time=time, keep=keep)

@@ -1,0 +1,82 @@
+"""Where to spend full solves besides the posterior's own draws, which are blind to hidden mass."""
+
+import math
+
+import numpy as np
+
+from forward.arrays import Array
+from inverse.points import Points, spread_out
+from inverse.samplers.chains import Chains
+from inverse.samplers.tempering import Ladder
+
+_CANDIDATES = 1024
+# A surrogate density this far below the smooth fit to its own draws (in logarithms) is a cliff.
+_CLIFF = 3.0
+BAND = 3.0
+"""The half-width of a surrogate's error band, in its own sds."""
+
+
+def choose_probes(
+    chains: Chains,
+    ladder: Ladder,
+    posterior: Points,
+    audited: Points,
+    growth: float,
+    rng: np.random.Generator,
+) -> Array:
+    """Coordinates of points that look for mass where the surrogate puts little or none.
+
+    Args:
+        posterior: many draws of the surrogate's posterior.
+        audited: those that are solved anyway.
+        growth: a factor on the number of each kind of probe.
+    """
+
+    def pick(z: Array, count: int) -> Array:
+        return z[spread_out(z, math.ceil(growth * count), rng)]
+
+    target, mixture = chains.target, chains.mixture
+    problem = target.problem
+    tempered = Points.join(ladder.stages[1:])
+    inflation = 1 + 1.5 / np.sqrt(problem.unknowns.dimension)
+    around = target.evaluate(mixture.draw(_CANDIDATES, rng, inflation))
+    # No probe may leave the parameters' range: a limit is reached in floating point.
+    around = around[around.log_prior > min(s.log_prior.min() for s in ladder.stages) - 5]
+
+    outermost, outer = np.quantile(posterior.log_density(), [0.001, 0.1])
+    rim = around[(outermost < around.log_density()) & (around.log_density() < outer)]
+
+    smooth = mixture.log_density(around.z)
+    usual = np.median(mixture.log_density(posterior.z) - posterior.log_density())
+    cliffs = np.flatnonzero(smooth - around.log_density() > usual + _CLIFF)
+    nearest_cliffs = around[cliffs[np.argsort(-smooth[cliffs])[:48]]]
+
+    component = mixture.component_of(posterior.z)
+    missed = np.setdiff1d(component, mixture.component_of(audited.z))
+
+    probes = np.vstack([
+        problem.unknowns.draw_coordinates(math.ceil(growth * 12), rng),
+        pick(tempered.z[tempered.log_density() < outermost], 10),
+        pick(rim.z, 6),
+        pick(nearest_cliffs.z, 6),
+        pick(_allowed_by_band(chains, Points.join([*ladder.stages, around]), posterior).z, 4),
+        *(pick(posterior.z[component == each], 1) for each in missed),
+    ])  # fmt: skip
+    if problem.observations.scale:
+        # A large noise scale would forgive any error.
+        probes[:, -1] = rng.choice(posterior.z[:, -1], len(probes))
+    return probes
+
+
+def _allowed_by_band(chains: Chains, candidates: Points, posterior: Points) -> Points:
+    """The unlikely candidates that would be likely if the surrogate erred towards the data."""
+    target = chains.target
+    level = np.quantile(posterior.log_likelihood, 0.01)
+    unlikely = candidates[(candidates.log_likelihood < level) & candidates.error.any(axis=1)]
+    if not len(unlikely):
+        return unlikely
+    mean, reach = unlikely.outputs[:, target.observed], BAND * unlikely.error[:, target.observed]
+    hopeful = np.clip(target.problem.observations.values, mean - reach, mean + reach)
+    return unlikely[
+        target.problem.score(unlikely.values, hopeful) > np.median(posterior.log_likelihood)
+    ]

@@ -1,0 +1,197 @@
+"""The steps from a problem to a verdict: surrogate, tempering, audit, refinement, correction."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from forward import progress
+from forward.affine import AffineModel
+from inverse.budget import Budget, OutOfSolves, Stalled
+from inverse.checks import correction
+from inverse.checks.audit import LIMIT, Audit, audit
+from inverse.points import Points, spread_out
+from inverse.problem import Problem
+from inverse.samplers.chains import Chains
+from inverse.samplers.draws import Draws
+from inverse.samplers.ensemble import Emcee
+from inverse.samplers.hmc import HMC
+from inverse.samplers.kernel import Sampler
+from inverse.samplers.tempering import Ladder, temper
+from inverse.targets import SolverTarget, Target, TensorTarget
+from inverse.unverified import require_plausible
+from surrogates.protocol import Refinable, Surrogate
+from surrogates.recalibrated import Recalibrated
+from surrogates.reduced.greedy import greedy_basis
+
+type Exact = bool | Literal["importance", "delayed_acceptance"]
+
+CORRECTIONS = {
+    "importance": correction.importance_resampling,
+    "delayed_acceptance": correction.delayed_acceptance,
+}
+_FIRST_BASIS = 14
+_MAX_AUDITS = 5
+_MAX_SHARPENINGS = 5
+# Limits on the sd of w: below the first, correcting is cheap; above the second, it is hopeless.
+_EASILY_CORRECTED = 0.4
+_CORRECTABLE = 1.2
+
+
+@dataclass
+class Inference:
+    """One call of `sample`.
+
+    Attributes:
+        draws: the best so far, which is all that a run without a verdict has to show.
+        notes: facts for the result's ``attrs``.
+    """
+
+    problem: Problem
+    sampler: Sampler
+    exact: Exact
+    ess: float
+    budget: Budget
+    rng: np.random.Generator
+    draws: Draws | None = None
+    notes: dict[str, Any] = field(default_factory=lambda: {"surrogate": "", "correction": ""})
+
+    def __post_init__(self) -> None:
+        self._solver = SolverTarget(self.problem, self.budget)
+        self.sampler.kernel(self._solver)  # refuses bad settings before the first solve
+
+    def run(self, surrogate: Surrogate | Literal["auto"] | None) -> str:
+        """Fill in `draws` and `notes`, and return the verdict."""
+        if not self.problem.has_solver:
+            return self._without_solver(surrogate)
+        if isinstance(surrogate, str):
+            surrogate = self._reduced_model()
+        return self._model_itself() if surrogate is None else self._through(surrogate)
+
+    def _reduced_model(self) -> Surrogate | None:
+        model = self.problem.model
+        if not isinstance(model, AffineModel):
+            return None
+        size = int(min(_FIRST_BASIS, self.budget.left))
+        progress.say(f"Surrogate: a reduced basis, from {size} solves across the prior.")
+        seed = int(self.rng.integers(2**31))
+        reduced = greedy_basis(model, self.problem.prior.bounds(), size=size, seed=seed)
+        self.budget.charge(reduced.full_solves)
+        return reduced
+
+    def _through(self, surrogate: Surrogate) -> str:
+        """Sample and audit, improving the surrogate for as long as that pays."""
+        given, last_spread = surrogate, math.inf
+        for attempt in range(_MAX_AUDITS):
+            target, ladder = self._sharpened(surrogate)
+            surrogate = target.surrogate
+            chains, draws = self._converged(target, ladder)
+            report = audit(chains, ladder, draws.points, self._solver, attempt, self.rng)
+            progress.say(str(report))
+            self.notes |= {"audits": attempt + 1, "audit_bound": report.bound}
+            self.notes["surrogate"] = type(given).__name__
+            paying, last_spread = report.spread < last_spread / 2, report.spread
+            if report.passed or attempt == _MAX_AUDITS - 1:
+                break
+            if isinstance(surrogate, Refinable) and (paying or report.hidden):
+                progress.say(f"Refining the surrogate with {len(report.lessons)} of those solves.")
+                surrogate = surrogate.refined(report.lessons)
+            elif paying and report.spread > _EASILY_CORRECTED and self._has_finite_errors(report):
+                progress.say("Removing the surrogate's bias.")
+                surrogate = self._recalibrated(given, report)
+            else:
+                break
+        # A surrogate that needed its bias removed has forfeited the benefit of the doubt.
+        if report.passed and not self.exact and not isinstance(surrogate, Recalibrated):
+            return "audited"
+        return self._corrected(chains, report)
+
+    def _sharpened(self, surrogate: Surrogate) -> tuple[TensorTarget, Ladder]:
+        """Temper, and train at posterior draws while the surrogate itself expects to fail."""
+        last_doubt, count = math.inf, 2 * self.problem.prior.dimension + 4
+        for left in range(_MAX_SHARPENINGS, -1, -1):
+            target = TensorTarget(self.problem, surrogate)
+            ladder = self._tempered(target)
+            if not (isinstance(surrogate, Refinable) and left):
+                break
+            doubt = self._doubt(target, ladder.posterior)
+            if not LIMIT / 2 < doubt < last_doubt:
+                break
+            progress.say(f"Refining the surrogate at {count} draws of its posterior.")
+            chosen = ladder.posterior.z[spread_out(ladder.posterior.z, count, self.rng)]
+            surrogate = surrogate.refined(self._solver.evaluate_with_fields(chosen)[1])
+            last_doubt = doubt
+        return target, ladder
+
+    def _doubt(self, target: Target, points: Points) -> float:
+        """The sd of w that the surrogate's stated error implies."""
+        erring = points.outputs + points.error * self.rng.standard_normal(points.error.shape)
+        scores = self.problem.score(points.values, erring[:, target.observed])
+        return float(np.maximum(scores - points.log_likelihood, -1e100).std())
+
+    def _has_finite_errors(self, report: Audit) -> bool:
+        return bool(np.isfinite(report.solved.outputs).all())
+
+    def _recalibrated(self, surrogate: Surrogate, report: Audit) -> Surrogate:
+        claimed = TensorTarget(self.problem, surrogate).evaluate(report.solved.z).outputs
+        true = report.solved.outputs[:, self._solver.columns(surrogate.outputs)]
+        return Recalibrated(surrogate, true - claimed)
+
+    def _corrected(self, chains: Chains, report: Audit) -> str:
+        """Exact draws by the first correction that works, or else without the surrogate."""
+        if report.hidden or not report.spread <= _CORRECTABLE:
+            progress.say("The surrogate misplaces posterior mass, which no correction can mend.")
+            return self._model_itself()
+        for name in sorted(CORRECTIONS, key=lambda name: name != self.exact):
+            method = CORRECTIONS[name]
+            progress.say(f"Correcting exactly, by {method.__name__.replace('_', ' ')}.")
+            try:
+                method(chains, self._solver, report, self.ess, self._keep, self.rng)
+            except OutOfSolves:
+                raise
+            except Stalled as reason:
+                progress.say(f"That did not work: {reason}")
+            else:
+                self.notes["correction"] = name
+                return "exact"
+        return self._model_itself()
+
+    def _model_itself(self) -> str:
+        model, target = self.problem.model, self._solver
+        self.notes["surrogate"] = ""
+        if isinstance(model, Surrogate):
+            progress.say("Surrogate: none, for the model is a cheap tensor function.")
+            target = TensorTarget(self.problem, model, self.budget)
+        else:
+            progress.say("Surrogate: none. Sampling the model itself takes 10,000 solves or more.")
+        if isinstance(self.sampler, HMC) and not target.differentiable:
+            progress.say("The model has no gradients, so Emcee samples it.")
+            self.sampler = Emcee()
+        self._converged(target, self._tempered(target))
+        return "exact"
+
+    def _without_solver(self, surrogate: object) -> str:
+        model = self.problem.model
+        if self.exact or not isinstance(model, Surrogate) or surrogate not in ("auto", None, model):
+            raise ValueError(
+                "the problem's model is itself a surrogate, so nothing can be checked or corrected. "
+                "Put the solver in the Problem, and pass the surrogate as surrogate=."
+            )
+        self.notes["surrogate"] = type(model).__name__
+        target = TensorTarget(self.problem, model)
+        require_plausible(self._converged(target, self._tempered(target))[1])
+        return "unverified"
+
+    def _tempered(self, target: Target) -> Ladder:
+        ladder = temper(target, self.rng)
+        self._keep(Draws(target, ladder.posterior))
+        return ladder
+
+    def _converged(self, target: Target, ladder: Ladder) -> tuple[Chains, Draws]:
+        progress.say(f"Tempered in {len(ladder.stages) - 1} stages; sampling with {self.sampler}.")
+        chains = Chains(target, self.sampler, ladder.posterior, self.rng)
+        return chains, chains.converge(self.ess, self._keep)
+
+    def _keep(self, draws: Draws) -> None:
+        self.draws = draws

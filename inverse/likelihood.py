@@ -1,0 +1,121 @@
+"""The density of the measurements given a model's outputs, as tensor code."""
+
+import numpy as np
+
+from forward.arrays import Array
+from forward.engine import Tensor, tf, tfp
+from forward.functions import Moments
+from forward.linalg import solve_positive
+
+
+class Gaussian:
+    """Normal errors.
+
+    Args:
+        values: the measurements.
+        spread: their sds, or their covariance matrix.
+
+    In every method, `scale` has shape (n, 1) or (1, 1), and multiplies all sds.
+    """
+
+    def __init__(self, values: Array, spread: Array) -> None:
+        self.values = values
+        self.sd = spread if spread.ndim == 1 else np.sqrt(np.diag(spread))
+        self._log_volume = np.log(self.sd).sum()
+        self._mixing = self._unmixing = None
+        if spread.ndim == 2:
+            self._mixing = np.linalg.cholesky(spread / np.outer(self.sd, self.sd)).T
+            self._unmixing = np.linalg.inv(self._mixing)
+            self._log_volume += np.log(np.diag(self._mixing)).sum()
+
+    def log_density(self, predicted: Moments, scale: Tensor) -> Tensor:
+        """The joint log-density, shape (n,), with the prediction's error added to the noise."""
+        residuals = self._whiten(self.values - predicted.mean) / scale
+        count = len(self.values)
+        log_volume = self._log_volume + count * tf.reduce_sum(tf.math.log(scale), axis=-1)
+        extra = 0.0
+        if predicted.factor is not None:
+            # Woodbury's identity, as a sum of squares so that a large error cancels no digits.
+            factor = self._whiten(tf.transpose(predicted.factor, (0, 2, 1))) / scale[..., None]
+            factor, columns = tf.transpose(factor, (2, 1, 0)), tf.transpose(residuals)[:, None]
+            gram = tf.transpose(tf.einsum("oin,ojn->nij", factor, factor), (1, 2, 0))
+            explained, log_determinant = solve_positive(
+                gram + np.eye(gram.shape[0])[:, :, None], tf.reduce_sum(factor * columns, axis=0)
+            )
+            residuals -= tf.transpose(tf.reduce_sum(factor * explained, axis=1))
+            extra = tf.reduce_sum(explained**2, axis=0) + log_determinant
+        squares = tf.reduce_sum(residuals**2, axis=1) + extra
+        return -0.5 * (squares + count * np.log(2 * np.pi)) - log_volume
+
+    def pointwise(self, mean: Tensor, scale: Tensor) -> Tensor:
+        """Each measurement's log-density given all the others, as cross-validation needs."""
+        residuals, sd = self.values - mean, self.sd * scale
+        if self._unmixing is not None:
+            precision = self._unmixing @ self._unmixing.T
+            residuals = tf.matmul(residuals / self.sd, precision) * self.sd / np.diag(precision)
+            sd = sd / np.sqrt(np.diag(precision))
+        return tfp.distributions.Normal(np.float64(0), sd).log_prob(residuals)
+
+    def standardised(self, measured: Array, mean: Array, scale: Array) -> Array:
+        """Residuals that are independent, and of unit scale, if the model is right."""
+        return np.asarray(self._whiten(measured - mean)) / scale
+
+    def surprise(self, standardised: Array) -> Array:
+        """Minus the log-density of each row of standardised residuals, less a constant."""
+        surprise: Array = 0.5 * (standardised**2).sum(axis=1)
+        return surprise
+
+    def simulate(self, mean: Array, scale: Array, rng: np.random.Generator) -> Array:
+        """New measurements of these outputs."""
+        errors = rng.standard_normal(mean.shape)
+        return mean + (errors if self._mixing is None else errors @ self._mixing) * self.sd * scale
+
+    def _whiten(self, residuals: Tensor) -> Tensor:
+        scaled = residuals / self.sd
+        return scaled if self._unmixing is None else tf.tensordot(scaled, self._unmixing, 1)
+
+
+class LogNormal(Gaussian):
+    """Normal errors on the logarithm."""
+
+    def __init__(self, values: Array, spread: Array) -> None:
+        super().__init__(np.log(values), spread)
+
+    def log_density(self, predicted: Moments, scale: Tensor) -> Tensor:
+        mean, factor = predicted
+        logarithms = Moments(
+            tf.math.log(mean), None if factor is None else factor / mean[..., None]
+        )
+        return super().log_density(logarithms, scale) - self.values.sum()
+
+    def pointwise(self, mean: Tensor, scale: Tensor) -> Tensor:
+        return super().pointwise(tf.math.log(mean), scale) - self.values
+
+    def standardised(self, measured: Array, mean: Array, scale: Array) -> Array:
+        return super().standardised(np.log(measured), np.log(mean), scale)
+
+    def simulate(self, mean: Array, scale: Array, rng: np.random.Generator) -> Array:
+        return np.exp(super().simulate(np.log(mean), scale, rng))
+
+
+class Student(Gaussian):
+    """Independent Student-t errors. A prediction's error widens their scale."""
+
+    def __init__(self, values: Array, spread: Array, dof: float) -> None:
+        super().__init__(values, spread)
+        self.dof = np.float64(dof)
+
+    def log_density(self, predicted: Moments, scale: Tensor) -> Tensor:
+        if predicted.factor is not None:
+            scale = tf.sqrt(scale**2 + tf.reduce_sum(predicted.factor**2, axis=2) / self.sd**2)
+        return tf.reduce_sum(self.pointwise(predicted.mean, scale), axis=1)
+
+    def pointwise(self, mean: Tensor, scale: Tensor) -> Tensor:
+        return tfp.distributions.StudentT(self.dof, mean, self.sd * scale).log_prob(self.values)
+
+    def surprise(self, standardised: Array) -> Array:
+        surprise: Array = (self.dof + 1) / 2 * np.log1p(standardised**2 / self.dof).sum(axis=1)
+        return surprise
+
+    def simulate(self, mean: Array, scale: Array, rng: np.random.Generator) -> Array:
+        return mean + rng.standard_t(self.dof, mean.shape) * self.sd * scale

@@ -1,0 +1,37 @@
+"""How measurements scatter about the model's outputs: what the user states."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianNoise:
+    """Additive normal errors.
+
+    Args:
+        sd: one sd, one per observation (a mapping or a sequence), a covariance matrix in the
+            observations' order, or a prior. Left out, it is the file's ``sd`` column.
+        scale: a prior for an unknown factor on every sd.
+
+    Whichever is given a prior is inferred, under the name ``noise``.
+    """
+
+    sd: Any = None
+    _: KW_ONLY
+    scale: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class LogNormalNoise(GaussianNoise):
+    """Multiplicative errors: as `GaussianNoise`, on the natural logarithm of each output."""
+
+
+@dataclass(frozen=True, eq=False)
+class StudentNoise(GaussianNoise):
+    """Independent heavy-tailed errors, which tolerate outliers. `sd` is the t's scale."""
+
+    dof: float = 4.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.dof < float("inf"):
+            raise ValueError(f"the noise's dof is {self.dof}; it must be positive and finite.")

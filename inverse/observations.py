@@ -1,0 +1,154 @@
+"""Measurements of a model's outputs, with their noise."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from forward import progress
+from forward.arrays import Array
+from forward.names import distinct, listing, require_known
+from inverse import likelihood
+from inverse.distributions import Marginal
+from inverse.foreign import as_marginal, is_distribution
+from inverse.noise import GaussianNoise, LogNormalNoise, StudentNoise
+from inverse.table import read_table
+
+
+class Observations:
+    """Measured values of named outputs. ``None`` and NaN are missing readings, and are left out.
+
+    Args:
+        noise: a noise model, or anything that `GaussianNoise` takes: an sd, one per observation,
+            a covariance matrix, or a prior for an sd that is inferred under the name ``noise``.
+
+    Attributes:
+        names: the outputs that have a reading.
+        values: their readings.
+        scale: the prior of the inferred noise scale, or ``None``.
+    """
+
+    def __init__(self, values: Mapping[str, float | None], noise: Any) -> None:
+        listed = distinct(values.keys(), "observation")
+        readings = np.array([_reading(name, values[name]) for name in listed])
+        present = ~np.isnan(readings)
+        if not present.any():
+            raise ValueError(f"none of the observations ({listing(listed)}) has a value.")
+        self.names = tuple(name for name, kept in zip(listed, present, strict=True) if kept)
+        self.values: Array = readings[present]
+        noise = _as_model(noise)
+        self.scale = _scale_prior(noise.scale)
+        spread = _spread(1.0 if noise.sd is None and self.scale else noise.sd, listed, self.names)
+        self.likelihood = self._likelihood(noise, spread)
+        if missing := [name for name, kept in zip(listed, present, strict=True) if not kept]:
+            progress.say(f"No reading for {listing(missing)}: left out.")
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str], noise: Any = None) -> "Observations":
+        """Observations from a text table with the columns ``name``, ``value`` and perhaps ``sd``.
+
+        Where the file has sds, `noise` fills in blank ones, or gives a prior for a factor on all.
+        """
+        values, sds = read_table(path, key="name", required=["value"], optional=["sd"])
+        noise = _as_model(noise)
+        read = [name for name, value in values.items() if not np.isnan(value)]
+        stated = {name: sds[name] for name in read if not np.isnan(sds[name])}
+        if not stated:
+            return cls(values, noise)
+        if noise.sd is not None:
+            others = _spread(noise.sd, tuple(values), tuple(read))
+            complete = len(stated) == len(read)
+            if others.ndim > 1 or (
+                complete and not np.allclose(others, [*stated.values()], atol=0)
+            ):
+                raise ValueError(
+                    f"{path} has an sd column, and noise= gives other sds. Leave out one of the two."
+                )
+            stated = dict(zip(read, others, strict=True)) | stated
+        return cls(values, dataclasses.replace(noise, sd=stated))
+
+    def _likelihood(self, noise: GaussianNoise, spread: Array) -> likelihood.Gaussian:
+        if isinstance(noise, StudentNoise):
+            if spread.ndim > 1:
+                raise ValueError("Student-t noise is independent: give it sds, not a covariance.")
+            return likelihood.Student(self.values, spread, noise.dof)
+        if isinstance(noise, LogNormalNoise):
+            for index in np.flatnonzero(self.values <= 0)[:1]:
+                raise ValueError(
+                    f"the observation {self.names[index]!r} is {self.values[index]:g}, but "
+                    "log-normal noise needs positive values. Use Gaussian or Student-t noise."
+                )
+            return likelihood.LogNormal(self.values, spread)
+        return likelihood.Gaussian(self.values, spread)
+
+
+def _reading(name: str, value: Any) -> float:
+    try:
+        reading = np.nan if value is None else float(value)
+    except (TypeError, ValueError):
+        reading = np.inf
+    if np.isinf(reading):
+        raise ValueError(f"the observation {name!r} is {value!r}; expected one finite number.")
+    return reading
+
+
+def _as_model(noise: Any) -> GaussianNoise:
+    """A noise model that holds any prior in its `scale`."""
+    model = noise if isinstance(noise, GaussianNoise) else GaussianNoise(noise)
+    if not is_distribution(model.sd):
+        return model
+    if model.scale is not None:
+        raise ValueError("the noise has a prior for both its sd and its scale; give only one.")
+    return dataclasses.replace(model, sd=None, scale=model.sd)
+
+
+def _scale_prior(distribution: Any) -> Marginal | None:
+    if distribution is None:
+        return None
+    prior = as_marginal(distribution, "noise")
+    if prior.shape or prior.support[0] < 0:
+        raise ValueError(
+            "the prior of 'noise' must be one positive scalar; use HalfNormal or LogUniform."
+        )
+    return prior
+
+
+def _spread(sd: Any, listed: tuple[str, ...], kept: tuple[str, ...]) -> Array:
+    """The sds or the covariance of the kept observations, from those of the listed or the kept."""
+    if sd is None:
+        raise ValueError("the noise is not stated: pass noise=, or add a column 'sd' to the file.")
+    if hasattr(sd, "keys"):
+        require_known(sd.keys(), listed, "observation", given_in="the noise")
+        if unstated := [name for name in kept if name not in sd]:
+            raise ValueError(f"the noise has no sd for {listing(unstated)}; give one for each.")
+        sd = [sd[name] for name in kept]
+    try:
+        spread = np.asarray(sd, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"the noise is {sd!r}; expected numbers, or one prior for all.") from error
+    if spread.ndim == 0:
+        spread = np.full(len(kept), spread)
+    elif spread.ndim <= 2 and set(spread.shape) == {len(listed)}:
+        spread = spread[np.ix_(*[np.isin(listed, kept)] * spread.ndim)]
+    elif spread.ndim > 2 or set(spread.shape) != {len(kept)}:
+        count = len(listed)
+        raise ValueError(
+            f"the noise has shape {spread.shape}; expected ({count},) or ({count}, {count})."
+        )
+    kind, sizes = ("sd", spread) if spread.ndim == 1 else ("variance", np.diag(spread))
+    for name, size in zip(kept, sizes, strict=True):
+        if not 0 < size < np.inf:
+            raise ValueError(f"the noise {kind} of {name!r} is {size:g}; it must be positive.")
+    if spread.ndim == 2:
+        correlation = spread / np.sqrt(np.outer(sizes, sizes))
+        if (
+            not np.allclose(correlation, correlation.T)
+            or np.linalg.eigvalsh(correlation)[0] < 1e-14
+        ):
+            raise ValueError(
+                "the noise covariance must be symmetric and positive definite. If it is only "
+                "nearly singular, add each sensor's own variance to its diagonal."
+            )
+    return spread

@@ -1,0 +1,1 @@
+"""Markov kernels, tempering, and the loop that runs them to convergence."""

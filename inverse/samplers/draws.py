@@ -1,0 +1,123 @@
+"""Stored draws, their diagnostics, and the loop that collects enough of them."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from forward import progress
+from forward.arrays import Array
+from inverse.budget import Stalled
+from inverse.points import Points
+from inverse.samplers.kernel import REPLICATES, Stats
+from inverse.targets import Target
+
+MAX_RHAT = 1.01
+MIN_ESS_PER_CHAIN = 5
+"""Below this, chains that never move could pass on the strength of their number."""
+
+type Step = Callable[[], tuple[Points, Stats]]
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Draws of a target, chain after chain.
+
+    Many short chains are stored end to end as a few long ones. R-hat across those is the nested
+    R-hat, and their autocorrelation is that of the chains.
+    """
+
+    target: Target
+    points: Points
+    stats: Stats = field(default_factory=dict)
+    weighted_ess: float = math.inf
+
+    @classmethod
+    def from_steps(cls, target: Target, steps: Sequence[tuple[Points, Stats]]) -> "Draws":
+        """The draws from the state of all chains after each step."""
+        points, stats = zip(*steps, strict=True)
+        joined = {name: _chain_after_chain(*(each[name] for each in stats)) for name in stats[0]}
+        return cls(target, Points.combine(_chain_after_chain, *points), joined)
+
+    @functools.cached_property
+    def ess(self) -> float:
+        """The smallest bulk or tail effective sample size of any unknown, as ArviZ reports it."""
+        from arviz_base import rcParams
+        from arviz_stats.base import array_stats
+
+        values = by_replicate(self.points.values)
+        if (np.ptp(values, axis=1) == 0).any():
+            return 0.0  # ArviZ counts every draw of a constant
+        bulk = array_stats.ess(values, 0, 1, method="bulk")
+        tail = array_stats.ess(values, 0, 1, method="tail", prob=rcParams["stats.ci_prob"])
+        return float(min(np.nan_to_num([bulk, tail]).min(), self.weighted_ess))
+
+    @functools.cached_property
+    def rhat(self) -> float:
+        """The largest rank-normalised R-hat of any unknown."""
+        from arviz_stats.base import array_stats
+
+        with np.errstate(divide="ignore", invalid="ignore"):
+            rhats = array_stats.rhat(by_replicate(self.points.values), 0, 1)
+        return float(np.nan_to_num(rhats, nan=np.inf, posinf=np.inf).max())
+
+    def suffice(self, ess: float) -> bool:
+        """Whether these draws meet the stopping rule."""
+        return self.ess >= ess and self.rhat <= MAX_RHAT
+
+
+def _chain_after_chain(*steps: Array) -> Array:
+    return np.stack(steps, axis=1).reshape(-1, *steps[0].shape[1:])
+
+
+def by_replicate(array: Array) -> Array:
+    """An array with one row per draw, as (chain, draw, ...)."""
+    return array.reshape(REPLICATES, len(array) // REPLICATES, *array.shape[1:])
+
+
+def collect(
+    target: Target,
+    step: Step,
+    *,
+    chains: int,
+    ess: float,
+    expected_time: float,
+    keep: Callable[[Draws], None],
+) -> Draws:
+    """Step until the stopping rule is met.
+
+    Args:
+        expected_time: the autocorrelation time in steps, as far as it is known.
+        keep: shown the draws so far, so that a run that stops early loses nothing.
+    """
+    ess = max(ess, MIN_ESS_PER_CHAIN * chains)
+    goal = max(math.ceil(1.1 * expected_time * ess / chains), 8)
+    # R-hat needs some hundreds of effective draws, however few are asked for.
+    most = 30 * max(goal, math.ceil(expected_time * 1000 / chains))
+    steps: list[tuple[Points, Stats]] = []
+    with progress.bar("sampling", goal) as bar:
+        while True:
+            try:
+                while len(steps) < goal:
+                    steps.append(step())
+                    bar.update()
+            finally:
+                if len(steps) >= 4:
+                    keep(draws := Draws.from_steps(target, steps))
+            if draws.suffice(ess):
+                return draws
+            if goal >= most:
+                raise Stalled(
+                    f"after {len(steps):,} steps of {chains} chains, ESS is {draws.ess:,.0f} and "
+                    f"R-hat {draws.rhat:.3f}. {SLOW_MIXING}"
+                )
+            growth = np.clip(1.05 * ess / max(draws.ess, 1), 1.15, 3)
+            bar.total = goal = min(math.ceil(goal * growth), most)
+
+
+SLOW_MIXING = (
+    "The chains mix too slowly: try the other sampler, narrow the prior of parameters that the "
+    "data cannot tell apart, or check that the model is smooth."
+)

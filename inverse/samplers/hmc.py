@@ -1,0 +1,136 @@
+"""Hamiltonian Monte Carlo: TFP's kernel, with all chains in one XLA program."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from forward import engine
+from forward.arrays import Array
+from forward.engine import Tensor, tf, tfp
+from inverse.points import Indices, Points
+from inverse.samplers.kernel import REPLICATES, Stats
+from inverse.samplers.mixture import Mixture
+from inverse.targets import Target
+
+_TUNING_MOVES = 12
+_MAX_LEAPFROGS = 128
+_DIVERGENT_ENERGY = 1000
+
+
+@dataclass(frozen=True)
+class HMC:
+    """Hamiltonian Monte Carlo, which tunes its own metric, step size and trajectory length.
+
+    Args:
+        chains: a multiple of four; 64 by default, or 16 where each step is a full solve.
+        target_acceptance: raise it for smaller steps, if trajectories diverge.
+    """
+
+    chains: int | None = None
+    target_acceptance: float = 0.8
+
+    def __post_init__(self) -> None:
+        if self.chains is not None and (self.chains < 1 or self.chains % REPLICATES):
+            raise ValueError(f"chains is {self.chains}; expected a multiple of {REPLICATES}.")
+        if not 0 < self.target_acceptance < 1:
+            raise ValueError(f"target_acceptance is {self.target_acceptance}; expected 0 to 1.")
+
+    def kernel(self, target: Target) -> "_Kernel":
+        """An untuned kernel for this target."""
+        dimension = target.problem.unknowns.dimension
+        transition = functools.partial(_transition, target.log_density)
+        return _Kernel(
+            target=target,
+            program=engine.compiled(transition, calls_host=not target.cheap),
+            turns=[np.arange(self.chains or (engine.BLOCK if target.cheap else 16))],
+            target_acceptance=self.target_acceptance,
+            metric=np.eye(dimension),
+            step_size=dimension**-0.25,
+        )
+
+
+def _transition(
+    log_density: Callable[[Tensor], Tensor],
+    z: Tensor,
+    metric: Tensor,
+    step_sizes: Tensor,
+    leapfrogs: Tensor,
+    seed: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """One transition of every chain, in coordinates that the metric whitens."""
+
+    def position(offset: Tensor) -> Tensor:
+        return z + tf.matmul(offset, metric, transpose_b=True)
+
+    kernel = tfp.mcmc.HamiltonianMonteCarlo(
+        lambda offset: log_density(position(offset)), step_sizes, leapfrogs
+    )
+    start = tf.zeros_like(z)
+    offset, results = kernel.one_step(start, kernel.bootstrap_results(start), seed=seed)
+    return position(offset), results.log_accept_ratio
+
+
+@dataclass(frozen=True, eq=False)
+class _Kernel:
+    target: Target
+    program: Callable[..., Any]
+    turns: Sequence[Indices]
+    target_acceptance: float
+    metric: Array
+    step_size: float
+    length: float = 1.5
+
+    def move(self, points: Points, others: Array, rng: np.random.Generator) -> tuple[Points, Stats]:
+        # Random lengths avoid resonance; random step sizes let each chain into narrow places.
+        leapfrogs = rng.integers(math.ceil(self._leapfrogs / 2), self._leapfrogs + 1)
+        step_sizes = self.step_size * np.exp(rng.uniform(-1, 0, (len(points), 1)))
+        self.target.charge_gradients(len(points) * int(leapfrogs + 1))
+        z, log_ratio = self.program(
+            points.z, self.metric, step_sizes, np.array(leapfrogs, np.int32), engine.seed(rng)
+        )
+        log_ratio = np.nan_to_num(log_ratio, nan=-np.inf)
+        stats = {
+            "acceptance_rate": np.exp(np.minimum(log_ratio, 0)),
+            "diverging": log_ratio < -_DIVERGENT_ENERGY,
+            "step_size": step_sizes[:, 0],
+            "n_steps": np.full(len(points), leapfrogs),
+        }
+        return self.target.evaluate(z), stats
+
+    def tuned(
+        self, points: Points, mixture: Mixture, rng: np.random.Generator
+    ) -> tuple["_Kernel", Points]:
+        kernel = replace(self, metric=mixture.local_factor())
+        for move in range(_TUNING_MOVES):
+            trial = replace(kernel, length=min(kernel.length, 8 * kernel.step_size))
+            points, stats = trial.move(points, points.z[:0], rng)
+            excess = stats["acceptance_rate"].mean() - self.target_acceptance
+            kernel = replace(kernel, step_size=kernel.step_size * np.exp(excess * 2 * 0.9**move))
+
+        kernel = replace(kernel, length=min(1.5, 8 * kernel.step_size))
+        pace, points = kernel._pace(points, rng)
+        while kernel._leapfrogs < _MAX_LEAPFROGS:
+            longer = replace(kernel, length=2 * max(kernel.length, kernel.step_size))
+            longer_pace, points = longer._pace(points, rng)
+            if longer_pace <= pace:
+                break
+            kernel, pace = longer, longer_pace
+        return kernel, points
+
+    @property
+    def _leapfrogs(self) -> int:
+        return min(math.ceil(self.length / self.step_size), _MAX_LEAPFROGS)
+
+    def _pace(self, points: Points, rng: np.random.Generator) -> tuple[float, Points]:
+        """The squared jump per gradient, in units of each coordinate's spread."""
+        squares, gradients = np.zeros(points.z.shape[1]), 0
+        for _ in range(3):
+            moved, stats = self.move(points, points.z[:0], rng)
+            squares += ((moved.z - points.z) ** 2).mean(axis=0) / (points.z.var(axis=0) + 1e-300)
+            points, gradients = moved, gradients + stats["n_steps"][0] + 2
+        # The lower quartile favours the slow coordinates, without the noise of the very slowest.
+        return float(np.quantile(squares, 0.25)) / gradients, points

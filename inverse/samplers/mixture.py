@@ -1,0 +1,131 @@
+"""A mixture fitted to draws, and the moves that it proposes.
+
+Chains that follow gradients or their neighbours never cross between modes. Proposals from a
+mixture do, and the Metropolis test gives each mode its right weight however rough the fit.
+"""
+
+import functools
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from forward.arrays import Array
+from inverse.points import Indices, Mask, Points, metropolis
+from inverse.targets import Target
+
+# Student-t components: a proposal with lighter tails than its target traps chains there.
+_MIN_DOF = 8
+_MAX_COMPONENTS = 8
+_MAX_FITTED = 4096
+_POINTS_PER_DIMENSION = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Student-t components with weights (k,), centres (k, d) and Cholesky factors (k, d, d)."""
+
+    weights: Array
+    centres: Array
+    factors: Array
+
+    @classmethod
+    def fit(cls, z: Array, rng: np.random.Generator) -> "Mixture":
+        """One component, or as many as the points can determine if they fit much better."""
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.mixture import GaussianMixture
+
+        z = rng.permutation(z)[:_MAX_FITTED]
+        distinct, dimension = len(np.unique(z[:, 0])), z.shape[1]
+        centre, scale = z.mean(axis=0), np.maximum(z.std(axis=0), 1e-14)
+        standard = (z - centre) / scale
+        most = int(np.clip(distinct // (_POINTS_PER_DIMENSION * dimension), 1, _MAX_COMPONENTS))
+
+        def fitted(count: int) -> GaussianMixture:
+            state = int(rng.integers(2**31))
+            options = {"reg_covar": 1e-12, "max_iter": 12, "tol": 3e-3, "random_state": state}
+            return GaussianMixture(count, **options).fit(standard)
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # a rough fit serves as well
+            fits = map(fitted, sorted({1, min(2, most), most}))
+            best = min(fits, key=lambda fit: fit.bic(standard))
+        weights = 0.9 * best.weights_ + 0.1 / len(best.weights_)  # small modes get their visits
+        factors = scale[:, None] * np.linalg.cholesky(best.covariances_)
+        return cls(weights, centre + scale * best.means_, factors)
+
+    @property
+    def dof(self) -> int:
+        """The components' degrees of freedom; in many dimensions few would miss the typical set."""
+        return max(_MIN_DOF, 3 * self.centres.shape[1])
+
+    def local_factor(self) -> Array:
+        """A Cholesky factor of the mean covariance within components."""
+        stacked = np.hstack(list(np.sqrt(self.weights)[:, None, None] * self.factors))
+        factor: Array = np.linalg.qr(stacked.T, mode="r").T
+        return factor
+
+    def log_density(self, z: Array) -> Array:
+        """The log-density, less a constant."""
+        total: Array = np.logaddexp.reduce(self._by_component(z)[0], axis=0)
+        return total
+
+    def component_of(self, z: Array) -> Indices:
+        """The component that most likely made each point."""
+        component: Indices = self._by_component(z)[0].argmax(axis=0)
+        return component
+
+    def draw(self, count: int, rng: np.random.Generator, inflation: float = 1.0) -> Array:
+        """Independent draws, with every component `inflation` times as wide."""
+        component = rng.choice(len(self.weights), count, p=self.weights)
+        radii = inflation * np.sqrt(self.dof / rng.chisquare(self.dof, count))
+        return self.centres[component] + self._offsets(component, radii, rng)
+
+    def nearby(self, z: Array, step: float, rng: np.random.Generator) -> Array:
+        """A Crank-Nicolson step of size in (0, 1], which is reversible under the mixture."""
+        log_densities, squares = self._by_component(z)
+        component = (log_densities + rng.gumbel(size=squares.shape)).argmax(axis=0)
+        square = squares[component, np.arange(len(z))]
+        radii = step * np.sqrt((self.dof + square) / rng.chisquare(self.dof + z.shape[1], len(z)))
+        centres = self.centres[component]
+        kept: Array = centres + np.sqrt(1 - step**2) * (z - centres)
+        return kept + self._offsets(component, radii, rng)
+
+    def _offsets(self, component: Indices, radii: Array, rng: np.random.Generator) -> Array:
+        normal = rng.standard_normal((len(radii), self.centres.shape[1])) * radii[:, None]
+        offsets: Array = (normal @ self.factors.transpose(0, 2, 1))[
+            component, np.arange(len(radii))
+        ]
+        return offsets
+
+    def _by_component(self, z: Array) -> tuple[Array, Array]:
+        """Weighted log-densities and squared Mahalanobis distances, shape (components, n)."""
+        white = (z - self.centres[:, None]) @ self._whiteners
+        squares = np.einsum("knd,knd->kn", white, white)
+        heights = np.log(self.weights) - np.linalg.slogdet(self.factors)[1]
+        return heights[:, None] - (self.dof + z.shape[1]) / 2 * np.log1p(
+            squares / self.dof
+        ), squares
+
+    @functools.cached_property
+    def _whiteners(self) -> Array:
+        return np.linalg.inv(self.factors).transpose(0, 2, 1)
+
+
+def jump(
+    target: Target,
+    points: Points,
+    mixture: Mixture,
+    rng: np.random.Generator,
+    *,
+    step: float | None = None,
+    temperature: float = 1.0,
+) -> tuple[Points, Mask]:
+    """One reversible move to an independent draw of the mixture, or a `step` towards one."""
+    z = mixture.draw(len(points), rng) if step is None else mixture.nearby(points.z, step, rng)
+    proposals = target.evaluate(z)
+    new, old = (
+        at.log_density(temperature) - mixture.log_density(at.z) for at in (proposals, points)
+    )
+    accepted = metropolis(new - old, rng)
+    return points.replaced(accepted, proposals[accepted]), accepted

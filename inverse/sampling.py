@@ -1,0 +1,112 @@
+"""`sample`: from a problem to a posterior with a verdict."""
+
+import math
+import time
+import warnings
+from numbers import Integral
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from forward import progress
+from inverse.budget import Budget, Stalled
+from inverse.inference import CORRECTIONS, Exact, Inference
+from inverse.problem import Problem
+from inverse.result import MisfitWarning, NotConverged, build_result
+from inverse.samplers.hmc import HMC
+from inverse.samplers.kernel import Sampler
+from surrogates.protocol import Surrogate
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+_MAX_ESS = 1_000_000
+_MEANINGS = {
+    "exact": "the draws are from the full model's posterior",
+    "audited": "the surrogate's posterior agrees with the full model wherever it was checked",
+    "unverified": "the draws are from a surrogate, and there is no solver to check it",
+}
+
+
+def sample(
+    problem: Problem,
+    *,
+    seed: int,
+    surrogate: Surrogate | Literal["auto"] | None = "auto",
+    sampler: Sampler = HMC(),  # noqa: B008 (it is immutable)
+    exact: Exact = False,
+    ess: float = 1000,
+    max_solves: int | None = None,
+) -> "DataTree":
+    """The problem's posterior, checked against its solver.
+
+    Args:
+        seed: fixes every draw.
+        surrogate: ``"auto"`` builds a reduced basis where the model exposes its operators, and
+            otherwise samples the model itself, as ``None`` always does.
+        sampler: `HMC` or `Emcee`. A model without gradients is sampled with `Emcee`.
+        exact: correct even a surrogate that passes its audit. ``True`` chooses the method;
+            ``"importance"`` and ``"delayed_acceptance"`` name the one to try first.
+        ess: the bulk and tail effective sample size to reach in every parameter.
+        max_solves: a hard limit on the full solves of this call, training included.
+
+    Returns:
+        An ArviZ ``DataTree``, whose ``attrs`` hold the ``verdict``, ``full_solves`` and ``seconds``.
+
+    Raises:
+        NotConverged: no verdict was reached. It carries the partial result.
+    """
+    started = time.perf_counter()
+    _require_valid(seed, surrogate, sampler, exact, ess, max_solves)
+    rng, budget = np.random.default_rng(seed), Budget(max_solves or math.inf)
+    inference = Inference(problem, sampler, exact, ess, budget, rng)
+    try:
+        verdict, reason = inference.run(surrogate), None
+    except Stalled as stalled:
+        verdict, reason = "not converged", str(stalled)
+    attrs = {
+        "verdict": verdict,
+        "seed": seed,
+        "sampler": repr(inference.sampler),
+        **inference.notes,
+    }
+    attrs |= {"full_solves": budget.full_solves, "adjoint_solves": budget.adjoint_solves}
+    result = build_result(problem, inference.draws, attrs, rng)
+    result.attrs["seconds"] = time.perf_counter() - started
+    misfit = result.attrs["misfit"] and f"Misfit: {result.attrs['misfit']}"
+    if reason:
+        raise NotConverged(f"No verdict: {reason} {misfit}".strip(), result)
+    _announce(result)
+    if misfit:
+        warnings.warn(misfit, MisfitWarning, stacklevel=2)
+    return result
+
+
+def _require_valid(
+    seed: object, surrogate: object, sampler: object, exact: object, ess: float, max_solves: object
+) -> None:
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
+        raise ValueError(f"seed is {seed!r}; expected an integer from 0 to 2**63 - 1.")
+    if not (isinstance(surrogate, Surrogate) or surrogate in ("auto", None)):
+        raise TypeError(
+            f"surrogate is {surrogate!r}; expected 'auto', None, or a surrogate such as "
+            "forward.from_tensor_function(...) or surrogates.greedy_basis(...)."
+        )
+    if not isinstance(sampler, Sampler) or isinstance(sampler, type):
+        raise TypeError(f"sampler is {sampler!r}; expected inverse.HMC() or inverse.Emcee().")
+    if exact not in (True, False, *CORRECTIONS):
+        raise ValueError(f"exact is {exact!r}; expected True, False or one of {[*CORRECTIONS]}.")
+    if not 0 < ess <= _MAX_ESS:
+        raise ValueError(f"ess is {ess}; expected a positive number up to {_MAX_ESS:,}.")
+    if max_solves is not None and not (isinstance(max_solves, Integral) and int(max_solves) > 0):
+        raise ValueError(f"max_solves is {max_solves!r}; expected a positive integer or None.")
+
+
+def _announce(result: "DataTree") -> None:
+    attrs = result.attrs
+    adjoint = f" and {attrs['adjoint_solves']:,} adjoint solves" if attrs["adjoint_solves"] else ""
+    progress.say(f"Verdict: {attrs['verdict']} ({_MEANINGS[attrs['verdict']]}).")
+    progress.say(f"ESS at least {attrs['ess']:,.0f} and R-hat at most {attrs['rhat']:.3f}.")
+    progress.say(f"{attrs['full_solves']:,} full solves{adjoint} in {attrs['seconds']:.1f} s.")
+    if attrs["misfit"]:
+        progress.say(f"Misfit: {attrs['misfit']}")

@@ -1,0 +1,30 @@
+"""What a surrogate is."""
+
+from collections.abc import Mapping
+from typing import Protocol, runtime_checkable
+
+from forward.engine import Tensor
+from forward.functions import Moments
+from forward.snapshots import Snapshots
+
+
+@runtime_checkable
+class Surrogate(Protocol):
+    """A cheap, batched, differentiable stand-in for a model.
+
+    It may also have ``bounds``, the box ``{name: (low, high)}`` on which it was trained.
+    """
+
+    parameters: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    def moments(self, parameters: Mapping[str, Tensor]) -> Moments:
+        """Tensor code: the outputs' mean, and a factor of their error covariance."""
+
+
+@runtime_checkable
+class Refinable(Surrogate, Protocol):
+    """A surrogate that can learn from new runs of the model."""
+
+    def refined(self, runs: Snapshots) -> "Refinable":
+        """A copy that is more accurate near these runs."""
