@@ -4,10 +4,12 @@ This is the only file that imports either. Tensor code takes ``tf`` and ``tfp`` 
 unchanged on both. They load at first use, which keeps importing the packages quick.
 """
 
+import contextlib
 import functools
+import gc
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -33,28 +35,51 @@ def name() -> str:
 
 @functools.cache
 def _modules() -> SimpleNamespace:
+    # The import makes a million objects that never die. Scanning them for garbage, then and at
+    # every later collection, would cost several seconds of a short run.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _import_tensorflow() if name() == "tensorflow" else _import_jax()
+    finally:
+        gc.freeze()
+        if collecting:
+            gc.enable()
+
+
+def _import_tensorflow() -> SimpleNamespace:
     # TensorFlow's start-up notices would bury our own progress lines.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-    if name() == "tensorflow":
+    with _hidden("keras", "jax"):
         import tensorflow
         import tensorflow_probability
 
-        return SimpleNamespace(tf=tensorflow, tfp=tensorflow_probability)
+    return SimpleNamespace(tf=tensorflow, tfp=tensorflow_probability)
+
+
+def _import_jax() -> SimpleNamespace:
     try:
         import jax
     except ImportError as error:
         raise ImportError("RETRODICT_ENGINE=jax needs JAX: run pip install '.[jax]'.") from error
     jax.config.update("jax_enable_x64", True)
-    # TFP imports TensorFlow wherever it can, for docstrings alone: three seconds and 600 MB.
-    hidden = sys.modules.setdefault("tensorflow", None) is None  # type: ignore[arg-type]
-    try:
+    with _hidden("tensorflow"):
         from tensorflow_probability.substrates import jax as substrate
 
         return SimpleNamespace(tf=substrate.tf2jax, tfp=substrate, jax=jax)
+
+
+@contextlib.contextmanager
+def _hidden(*modules: str) -> Iterator[None]:
+    """Each engine imports these if it can, unused, for up to three seconds and 600 MB."""
+    unloaded = [module for module in modules if module not in sys.modules]
+    sys.modules.update(dict.fromkeys(unloaded))  # type: ignore[arg-type]
+    try:
+        yield
     finally:
-        if hidden:
-            del sys.modules["tensorflow"]
+        for module in unloaded:
+            del sys.modules[module]
 
 
 class _Deferred:

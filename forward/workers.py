@@ -10,13 +10,14 @@ import cloudpickle
 import loky
 
 from forward import progress
+from forward.threads import WORKER_ENVIRONMENT, one_thread
 
 # Starting workers takes about a second, so shorter jobs finish sooner where they are.
 _WORTH_STARTING_SECONDS = 2.0
 _CHUNK_SECONDS = 0.5
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
+@one_thread()
 def map_in_order[M, P, R](task: Callable[[M, P], R], model: M, points: Sequence[P]) -> list[R]:
     """``[task(model, point) for point in points]``, handed to workers once that would be quicker.
 
@@ -48,7 +49,7 @@ def map_in_order[M, P, R](task: Callable[[M, P], R], model: M, points: Sequence[
             ) from error
         size = max(1, int(_CHUNK_SECONDS / quickest))
         chunks = [points[start : start + size] for start in range(len(results), len(points), size)]
-        pool = loky.get_reusable_executor(max_workers=workers, env=_ONE_THREAD)
+        pool = loky.get_reusable_executor(max_workers=workers, env=WORKER_ENVIRONMENT)
         try:
             for chunk in pool.map(functools.partial(_work, task, packed), chunks):
                 results += chunk

@@ -45,6 +45,12 @@ class Marginal:
         return self.shape[0] if self.shape else 1
 
     @property
+    def signature(self) -> object:
+        """Equal for scalars with one and the same distribution."""
+        settings = {key: np.asarray(v).tolist() for key, v in self.distribution.parameters.items()}
+        return self if self.shape else (type(self.distribution), settings, self._of_logarithm)
+
+    @property
     def support(self) -> tuple[float, float]:
         """The lowest and highest values that the prior allows."""
         low, high = self._physical(np.array([self._limits[0].min(), self._limits[1].max()]))

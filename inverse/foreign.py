@@ -61,6 +61,10 @@ def _in_float64(distribution: Any, name: str) -> Any:
 
 
 class _Foreign(Marginal):
+    @property
+    def signature(self) -> object:
+        return self
+
     def _quantile(self, levels: Array) -> Array:
         try:
             return super()._quantile(levels)

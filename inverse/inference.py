@@ -73,10 +73,13 @@ class Inference:
         model = self.problem.model
         if not isinstance(model, AffineModel):
             return None
-        size = int(min(_FIRST_BASIS, self.budget.left))
-        progress.say(f"Surrogate: a reduced basis, from {size} solves across the prior.")
-        seed = int(self.rng.integers(2**31))
-        reduced = greedy_basis(model, self.problem.prior.bounds(), size=size, seed=seed)
+        progress.say("Surrogate: a reduced basis, since the model exposes its operators.")
+        reduced = greedy_basis(
+            model,
+            self.problem.prior.bounds(),
+            size=int(min(_FIRST_BASIS, self.budget.left)),
+            seed=int(self.rng.integers(2**31)),
+        )
         self.budget.charge(reduced.full_solves)
         return reduced
 
@@ -84,7 +87,8 @@ class Inference:
         """Sample and audit, improving the surrogate for as long as that pays."""
         given, last_spread = surrogate, math.inf
         for attempt in range(_MAX_AUDITS):
-            target, ladder = self._sharpened(surrogate)
+            target = self._sharpened(surrogate)
+            ladder = self._tempered(target)
             surrogate = target.surrogate
             chains, draws = self._converged(target, ladder)
             report = audit(chains, ladder, draws.points, self._solver, attempt, self.rng)
@@ -107,22 +111,23 @@ class Inference:
             return "audited"
         return self._corrected(chains, report)
 
-    def _sharpened(self, surrogate: Surrogate) -> tuple[TensorTarget, Ladder]:
-        """Temper, and train at posterior draws while the surrogate itself expects to fail."""
+    def _sharpened(self, surrogate: Surrogate) -> TensorTarget:
+        """Train at posterior draws while the surrogate itself expects to fail an audit."""
+        target = TensorTarget(self.problem, surrogate)
         last_doubt, count = math.inf, 2 * self.problem.prior.dimension + 4
-        for left in range(_MAX_SHARPENINGS, -1, -1):
-            target = TensorTarget(self.problem, surrogate)
-            ladder = self._tempered(target)
-            if not (isinstance(surrogate, Refinable) and left):
+        for _ in range(_MAX_SHARPENINGS):
+            if not isinstance(target.surrogate, Refinable):
                 break
-            doubt = self._doubt(target, ladder.posterior)
+            points = self._tempered(target, rough=True).posterior
+            doubt = self._doubt(target, points)
             if not LIMIT / 2 < doubt < last_doubt:
                 break
             progress.say(f"Refining the surrogate at {count} draws of its posterior.")
-            chosen = ladder.posterior.z[spread_out(ladder.posterior.z, count, self.rng)]
-            surrogate = surrogate.refined(self._solver.evaluate_with_fields(chosen)[1])
-            last_doubt = doubt
-        return target, ladder
+            _, runs = self._solver.evaluate_with_fields(
+                points.z[spread_out(points.z, count, self.rng)]
+            )
+            target, last_doubt = TensorTarget(self.problem, target.surrogate.refined(runs)), doubt
+        return target
 
     def _doubt(self, target: Target, points: Points) -> float:
         """The sd of w that the surrogate's stated error implies."""
@@ -183,8 +188,8 @@ class Inference:
         require_plausible(self._converged(target, self._tempered(target))[1])
         return "unverified"
 
-    def _tempered(self, target: Target) -> Ladder:
-        ladder = temper(target, self.rng)
+    def _tempered(self, target: Target, rough: bool = False) -> Ladder:
+        ladder = temper(target, self.rng, rough=rough)
         self._keep(Draws(target, ladder.posterior))
         return ladder
 

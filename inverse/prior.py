@@ -1,5 +1,6 @@
 """What is believed of the parameters before the data."""
 
+import itertools
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -54,10 +55,13 @@ class Prior:
 
     def decode(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """Tensor code: the values at coordinates z, shape (n, dimension), and z's log-density."""
-        values, log_densities = zip(
-            *(self.marginals[name].decode(z[:, at]) for name, at in self._columns.items()),
-            strict=True,
-        )
+        # Neighbours with one distribution are decoded together: compile time follows the op count.
+        pieces = []
+        for _, group in itertools.groupby(self.names, lambda name: self.marginals[name].signature):
+            names = list(group)
+            columns = z[:, self._columns[names[0]].start : self._columns[names[-1]].stop]
+            pieces.append(self.marginals[names[0]].decode(columns))
+        values, log_densities = zip(*pieces, strict=True)
         return tf.concat(values, axis=1), sum(log_densities)
 
     def by_name(self, values: Tensor) -> dict[str, Tensor]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from forward import progress
+from forward.threads import one_thread
 from inverse.budget import Budget, Stalled
 from inverse.inference import CORRECTIONS, Exact, Inference
 from inverse.problem import Problem
@@ -61,7 +62,8 @@ def sample(
     rng, budget = np.random.default_rng(seed), Budget(max_solves or math.inf)
     inference = Inference(problem, sampler, exact, ess, budget, rng)
     try:
-        verdict, reason = inference.run(surrogate), None
+        with one_thread():
+            verdict, reason = inference.run(surrogate), None
     except Stalled as stalled:
         verdict, reason = "not converged", str(stalled)
     attrs = {

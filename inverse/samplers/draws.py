@@ -15,6 +15,8 @@ from inverse.samplers.kernel import REPLICATES, Stats
 from inverse.targets import Target
 
 MAX_RHAT = 1.01
+# ESS says little of the sd of a skewed posterior, and these draws take a fraction of a second.
+_FEWEST_CHEAP_DRAWS = 4096
 MIN_ESS_PER_CHAIN = 5
 """Below this, chains that never move could pass on the strength of their number."""
 
@@ -94,6 +96,8 @@ def collect(
     """
     ess = max(ess, MIN_ESS_PER_CHAIN * chains)
     goal = max(math.ceil(1.1 * expected_time * ess / chains), 8)
+    if target.cheap:
+        goal = max(goal, _FEWEST_CHEAP_DRAWS // chains)
     # R-hat needs some hundreds of effective draws, however few are asked for.
     most = 30 * max(goal, math.ceil(expected_time * 1000 / chains))
     steps: list[tuple[Points, Stats]] = []

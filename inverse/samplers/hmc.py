@@ -1,7 +1,6 @@
 """Hamiltonian Monte Carlo: TFP's kernel, with all chains in one XLA program."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,8 +16,10 @@ from inverse.samplers.mixture import Mixture
 from inverse.targets import Target
 
 _TUNING_MOVES = 12
+_FEW_LEAPFROGS = 3
 _MAX_LEAPFROGS = 128
 _DIVERGENT_ENERGY = 1000
+_NOWHERE = np.float64(-1e300)
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,26 @@ def _transition(
     def position(offset: Tensor) -> Tensor:
         return z + tf.matmul(offset, metric, transpose_b=True)
 
-    kernel = tfp.mcmc.HamiltonianMonteCarlo(
-        lambda offset: log_density(position(offset)), step_sizes, leapfrogs
-    )
+    def advance(stage: Tensor, offset: Tensor, results: Any) -> tuple[Tensor, Tensor, Any]:
+        kernel = tfp.mcmc.HamiltonianMonteCarlo(
+            lambda offset: log_density(position(offset)),
+            step_size=step_sizes * tf.cast(stage, tf.float64),
+            num_leapfrog_steps=tf.maximum(leapfrogs * stage, 1),
+        )
+        return stage + 1, *kernel.one_step(offset, results, seed=seed)
+
+    # Stage 0 is a step of length zero out of a state of no density, so it is always accepted and
+    # fills in the density and gradient. TFP's own way to do that compiles the model a second time.
     start = tf.zeros_like(z)
-    offset, results = kernel.one_step(start, kernel.bootstrap_results(start), seed=seed)
-    return position(offset), results.log_accept_ratio
+    nowhere = tfp.mcmc.HamiltonianMonteCarlo(lambda x: 0 * x[:, 0] + _NOWHERE, step_sizes, 1)
+    _, offset, results = tf.while_loop(
+        lambda stage, *_: stage < 2, advance, (np.int32(0), start, nowhere.bootstrap_results(start))
+    )
+    # Where the gradient is not finite, stage 0 fails, and stage 1 has nothing to compare with.
+    sound = results.log_accept_ratio < -_NOWHERE / 2
+    return position(tf.where(sound[:, None], offset, start)), tf.where(
+        sound, results.log_accept_ratio, _NOWHERE
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +97,12 @@ class _Kernel:
     target_acceptance: float
     metric: Array
     step_size: float
-    length: float = 1.5
+    leapfrogs: int = _FEW_LEAPFROGS
+    warm: bool = False
 
     def move(self, points: Points, others: Array, rng: np.random.Generator) -> tuple[Points, Stats]:
         # Random lengths avoid resonance; random step sizes let each chain into narrow places.
-        leapfrogs = rng.integers(math.ceil(self._leapfrogs / 2), self._leapfrogs + 1)
+        leapfrogs = rng.integers((self.leapfrogs + 1) // 2, self.leapfrogs + 1)
         step_sizes = self.step_size * np.exp(rng.uniform(-1, 0, (len(points), 1)))
         self.target.charge_gradients(len(points) * int(leapfrogs + 1))
         z, log_ratio = self.program(
@@ -104,26 +120,24 @@ class _Kernel:
     def tuned(
         self, points: Points, mixture: Mixture, rng: np.random.Generator
     ) -> tuple["_Kernel", Points]:
-        kernel = replace(self, metric=mixture.local_factor())
+        kernel = replace(self, metric=mixture.local_factor(), leapfrogs=_FEW_LEAPFROGS, warm=True)
         for move in range(_TUNING_MOVES):
-            trial = replace(kernel, length=min(kernel.length, 8 * kernel.step_size))
-            points, stats = trial.move(points, points.z[:0], rng)
+            points, stats = kernel.move(points, points.z[:0], rng)
             excess = stats["acceptance_rate"].mean() - self.target_acceptance
-            kernel = replace(kernel, step_size=kernel.step_size * np.exp(excess * 2 * 0.9**move))
+            # A divergence marks a place too narrow for the step, however good the mean acceptance.
+            change = min(excess, -0.15) if stats["diverging"].any() else excess
+            kernel = replace(kernel, step_size=kernel.step_size * np.exp(change * 2 * 0.9**move))
+        if not self.warm:
+            return kernel, points  # most often, short trajectories and the jumps are enough
 
-        kernel = replace(kernel, length=min(1.5, 8 * kernel.step_size))
         pace, points = kernel._pace(points, rng)
-        while kernel._leapfrogs < _MAX_LEAPFROGS:
-            longer = replace(kernel, length=2 * max(kernel.length, kernel.step_size))
+        while 2 * kernel.leapfrogs <= _MAX_LEAPFROGS:
+            longer = replace(kernel, leapfrogs=2 * kernel.leapfrogs)
             longer_pace, points = longer._pace(points, rng)
             if longer_pace <= pace:
                 break
             kernel, pace = longer, longer_pace
         return kernel, points
-
-    @property
-    def _leapfrogs(self) -> int:
-        return min(math.ceil(self.length / self.step_size), _MAX_LEAPFROGS)
 
     def _pace(self, points: Points, rng: np.random.Generator) -> tuple[float, Points]:
         """The squared jump per gradient, in units of each coordinate's spread."""

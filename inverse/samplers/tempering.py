@@ -30,9 +30,9 @@ class Ladder:
         return self.stages[-1]
 
 
-def temper(target: Target, rng: np.random.Generator) -> Ladder:
+def temper(target: Target, rng: np.random.Generator, *, rough: bool = False) -> Ladder:
     """Carry draws of the prior to the posterior, in steps that each keep enough of them."""
-    count = 2048 if target.cheap else 512
+    count = 2048 if target.cheap and not rough else 512
     points = target.evaluate(target.problem.unknowns.draw_coordinates(count, rng))
     if np.isinf(points.log_density()).all():
         raise Stalled(

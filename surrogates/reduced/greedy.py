@@ -11,6 +11,7 @@ from forward.affine import AffineModel
 from forward.arrays import Array, Bounds
 from forward.model import Model
 from forward.names import require_exactly
+from forward.threads import one_thread
 from surrogates.reduced.model import ReducedModel
 from surrogates.reduced.projection import Projection
 
@@ -32,6 +33,7 @@ class _Trial(NamedTuple):
     state: Array
 
 
+@one_thread()
 def greedy_basis(
     model: Model,
     bounds: Bounds,

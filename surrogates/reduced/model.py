@@ -9,6 +9,7 @@ from forward.engine import Tensor, tf
 from forward.functions import Moments, TensorModel
 from forward.linalg import solve_positive
 from forward.snapshots import Snapshots
+from forward.threads import one_thread
 from surrogates.recalibrated import compact_factor
 from surrogates.reduced.projection import Projection
 
@@ -59,6 +60,7 @@ class ReducedModel(TensorModel):
         mean = tf.transpose(tf.matmul(system.readout, coordinates))
         return Moments(mean, norm[:, None, None] * self._error_shape)
 
+    @one_thread()
     def refined(self, runs: Snapshots) -> "ReducedModel":
         """A copy enriched with those of the runs that it predicts worst, one at a time."""
         projection = self.projection

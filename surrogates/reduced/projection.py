@@ -42,7 +42,7 @@ class Projection:
         energy, riesz = full.matrix(reference), model.factorise(reference, keep=True)
         state = riesz(full.load)
         nothing = np.empty((0, len(state)))
-        residual_basis, load = _extend(nothing, state, energy)
+        residual_basis, load = _extend(nothing, state[None], energy)
         no_outputs = np.empty((len(model.outputs), 0))
         return cls(
             model=model,
@@ -54,7 +54,7 @@ class Projection:
             trained_at=np.empty((0, len(reference))),
             snapshots=np.empty((0, 0)),
             residual_basis=residual_basis,
-            residual=AffineSystem([np.empty((1, 0))] * len(full.terms), load, None),
+            residual=AffineSystem([np.empty((1, 0))] * len(full.terms), load[:, 0], None),
         ).extended(reference, state)
 
     @property
@@ -64,22 +64,17 @@ class Projection:
 
     def extended(self, values: Array, state: Array) -> "Projection":
         """With one more snapshot; unchanged if the basis already spans it."""
-        basis, coordinates = _extend(self.basis, state, self.energy)
+        basis, coordinates = _extend(self.basis, state[None], self.energy)
         if len(basis) == self.size:
             return self
         full = self.model.system
-        terms, columns, residual_basis = [], [], self.residual_basis
-        for full_term, term in zip(full.terms, self.system.terms, strict=True):
-            image = full_term @ basis[-1]
-            terms.append(_with_column(term, basis @ image))
-            terms[-1][-1] = terms[-1][:, -1]
-            residual_basis, column = _extend(residual_basis, self.riesz(image), self.energy)
-            columns.append(column)
-        rank = len(residual_basis)
-        residual_terms = [
-            _with_column(term, _padded(column, rank))
-            for term, column in zip(self.residual.terms, columns, strict=True)
-        ]
+        images = np.stack([term @ basis[-1] for term in full.terms])
+        terms = list(map(_with_column, self.system.terms, images @ basis.T))
+        for term in terms:
+            term[-1] = term[:, -1]
+        representers = np.stack([self.riesz(image) for image in images])
+        residual_basis, columns = _extend(self.residual_basis, representers, self.energy)
+        residual_terms = list(map(_with_column, self.residual.terms, columns.T))
         readout = np.column_stack([self.system.readout, full.readout @ basis[-1]])
         return dataclasses.replace(
             self,
@@ -88,7 +83,7 @@ class Projection:
             trained_at=np.vstack([self.trained_at, values]),
             snapshots=_with_column(self.snapshots, coordinates),
             residual_basis=residual_basis,
-            residual=AffineSystem(residual_terms, _padded(self.residual.load, rank), None),
+            residual=AffineSystem(residual_terms, _padded(self.residual.load, len(columns)), None),
         )
 
     def factorise(self, values: Array) -> Solve:
@@ -124,17 +119,20 @@ class Projection:
         return np.array(errors)
 
 
-def _extend(rows: Array, vector: Array, energy: Matrix) -> tuple[Array, Array]:
-    """Orthonormal rows that also span `vector`, and its coordinates in them."""
-    coordinates = np.zeros(len(rows))
+def _extend(rows: Array, vectors: Array, energy: Matrix) -> tuple[Array, Array]:
+    """Orthonormal rows that also span the rows of `vectors`, and those as columns of coordinates."""
+    fresh = vectors
     for _ in range(2):  # once is not enough for a vector that is nearly in the span
-        overlap = rows @ (energy @ vector)
-        vector = vector - overlap @ rows
-        coordinates += overlap
-    length = np.sqrt(abs(vector @ (energy @ vector)))
-    if length <= _IN_SPAN * np.linalg.norm(coordinates):
-        return rows, coordinates
-    return np.vstack([rows, vector / length]), np.append(coordinates, length)
+        images = (energy @ fresh.T).T
+        floors = _IN_SPAN * np.sqrt(np.einsum("ij,ij->i", fresh, images))
+        remainders, fresh = fresh - (images @ rows.T) @ rows, fresh[:0]
+        for remainder, floor in zip(remainders, floors, strict=True):
+            remainder -= (fresh @ (energy @ remainder)) @ fresh
+            length = np.sqrt(abs(remainder @ (energy @ remainder)))
+            if length > floor:
+                fresh = np.vstack([fresh, remainder / length])
+    rows = np.vstack([rows, fresh])
+    return rows, rows @ (energy @ vectors.T)
 
 
 def _padded(array: Array, length: int) -> Array:
