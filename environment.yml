@@ -1,6 +1,7 @@
 name: retrodict
 channels:
   - conda-forge
+  - nodefaults
 dependencies:
   - python=3.12
   - fenics-dolfinx=0.11

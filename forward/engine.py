@@ -49,7 +49,9 @@ def _modules() -> SimpleNamespace:
 
 def _import_tensorflow() -> SimpleNamespace:
     # TensorFlow's start-up notices would bury our own progress lines.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Level 1 is not the user's choice but JAX's, which ArviZ imports wherever it is installed.
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1") == "1":
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     with _hidden("keras", "jax"):
         import tensorflow

@@ -38,8 +38,7 @@ class TensorModel(ABC):
 
     def evaluate(self, parameters: Mapping[str, ArrayLike]) -> Array:
         """The outputs for n values of each parameter, shape (n, outputs)."""
-        outputs: Array = self._compiled(valid_batch(self, parameters))
-        return outputs
+        return self._compiled(valid_batch(self, parameters))
 
     @functools.cached_property
     def _compiled(self) -> Callable[..., Any]:

@@ -51,5 +51,4 @@ def _nearest_point(corners: Array, at: Array) -> Array:
     edges = np.roll(corners, -1, axis=1).reshape(-1, 2) - starts
     along = np.clip(((at - starts) * edges).sum(axis=1) / (edges**2).sum(axis=1), 0, 1)
     feet = starts + along[:, None] * edges
-    nearest: Array = feet[np.linalg.norm(feet - at, axis=1).argmin()]
-    return nearest
+    return feet[np.linalg.norm(feet - at, axis=1).argmin()]

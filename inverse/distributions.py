@@ -150,14 +150,14 @@ def TruncatedNormal(
 def _finite(name: str, value: ArrayLike) -> Array:
     array = np.asarray(value, dtype=np.float64)
     if not np.isfinite(array).all():
-        raise ValueError(f"a prior's {name} is {value}; it must be finite.")
+        raise ValueError(f"a prior's {name} is {array}; it must be finite.")
     return array
 
 
 def _positive(name: str, value: ArrayLike) -> Array:
     array = _finite(name, value)
     if (array <= 0).any():
-        raise ValueError(f"a prior's {name} is {value}; it must be positive.")
+        raise ValueError(f"a prior's {name} is {array}; it must be positive.")
     return array
 
 

@@ -34,9 +34,8 @@ CORRECTIONS = {
 _FIRST_BASIS = 14
 _MAX_AUDITS = 5
 _MAX_SHARPENINGS = 5
-# Limits on the sd of w: below the first, correcting is cheap; above the second, it is hopeless.
+# Below this sd of w, correcting a surrogate is cheaper than improving it first.
 _EASILY_CORRECTED = 0.4
-_CORRECTABLE = 1.2
 
 
 @dataclass
@@ -145,7 +144,7 @@ class Inference:
 
     def _corrected(self, chains: Chains, report: Audit) -> str:
         """Exact draws by the first correction that works, or else without the surrogate."""
-        if report.hidden or not report.spread <= _CORRECTABLE:
+        if not report.correctable:
             progress.say("The surrogate misplaces posterior mass, which no correction can mend.")
             return self._model_itself()
         for name in sorted(CORRECTIONS, key=lambda name: name != self.exact):
@@ -163,7 +162,8 @@ class Inference:
         return self._model_itself()
 
     def _model_itself(self) -> str:
-        model, target = self.problem.model, self._solver
+        model = self.problem.model
+        target: Target = self._solver
         self.notes["surrogate"] = ""
         if isinstance(model, Surrogate):
             progress.say("Surrogate: none, for the model is a cheap tensor function.")
@@ -180,7 +180,7 @@ class Inference:
         model = self.problem.model
         if self.exact or not isinstance(model, Surrogate) or surrogate not in ("auto", None, model):
             raise ValueError(
-                "the problem's model is itself a surrogate, so nothing can be checked or corrected. "
+                "the problem's model is itself a surrogate, so nothing can check it. "
                 "Put the solver in the Problem, and pass the surrogate as surrogate=."
             )
         self.notes["surrogate"] = type(model).__name__

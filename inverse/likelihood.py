@@ -62,8 +62,7 @@ class Gaussian:
 
     def surprise(self, standardised: Array) -> Array:
         """Minus the log-density of each row of standardised residuals, less a constant."""
-        surprise: Array = 0.5 * (standardised**2).sum(axis=1)
-        return surprise
+        return 0.5 * (standardised**2).sum(axis=1)
 
     def simulate(self, mean: Array, scale: Array, rng: np.random.Generator) -> Array:
         """New measurements of these outputs."""
@@ -114,8 +113,7 @@ class Student(Gaussian):
         return tfp.distributions.StudentT(self.dof, mean, self.sd * scale).log_prob(self.values)
 
     def surprise(self, standardised: Array) -> Array:
-        surprise: Array = (self.dof + 1) / 2 * np.log1p(standardised**2 / self.dof).sum(axis=1)
-        return surprise
+        return (self.dof + 1) / 2 * np.log1p(standardised**2 / self.dof).sum(axis=1)
 
     def simulate(self, mean: Array, scale: Array, rng: np.random.Generator) -> Array:
         return mean + rng.standard_t(self.dof, mean.shape) * self.sd * scale

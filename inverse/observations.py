@@ -64,7 +64,7 @@ class Observations:
                 complete and not np.allclose(others, [*stated.values()], atol=0)
             ):
                 raise ValueError(
-                    f"{path} has an sd column, and noise= gives other sds. Leave out one of the two."
+                    f"{path} has an sd column, and noise= gives other sds. Leave one out."
                 )
             stated = dict(zip(read, others, strict=True)) | stated
         return cls(values, dataclasses.replace(noise, sd=stated))

@@ -80,5 +80,4 @@ class Prior:
             warnings.filterwarnings("ignore", "The balance properties")  # best at powers of two
             sobol = qmc.Sobol(self.dimension, rng=np.random.default_rng(seed))
             # Sobol points are multiples of 2⁻³⁰, and zero is among them.
-            levels: Array = sobol.random(n) + 2.0**-31
-        return levels
+            return sobol.random(n) + 2.0**-31

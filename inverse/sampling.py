@@ -52,7 +52,7 @@ def sample(
         max_solves: a hard limit on the full solves of this call, training included.
 
     Returns:
-        An ArviZ ``DataTree``, whose ``attrs`` hold the ``verdict``, ``full_solves`` and ``seconds``.
+        An ArviZ ``DataTree``, whose ``attrs`` hold ``verdict``, ``full_solves`` and ``seconds``.
 
     Raises:
         NotConverged: no verdict was reached. It carries the partial result.

@@ -29,5 +29,5 @@ def require_plausible(draws: Draws) -> None:
         if ratio > _MOST_ERROR_OVER_NOISE:
             raise Stalled(
                 f"the surrogate's error is {ratio:.2g} times the inferred noise, so the two cannot "
-                "be told apart. State the noise, improve the surrogate, or give the problem its solver."
+                "be told apart. State the noise, improve the surrogate, or supply the solver."
             )

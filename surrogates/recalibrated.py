@@ -29,5 +29,4 @@ class Recalibrated(TensorModel):
 
 def compact_factor(rows: Array) -> Array:
     """F with F Fᵀ = rowsᵀ rows, and no more columns than it needs."""
-    factor: Array = np.linalg.qr(rows, mode="r").T
-    return factor
+    return np.linalg.qr(rows, mode="r").T

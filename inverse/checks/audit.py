@@ -28,6 +28,8 @@ _OUTLIER = 0.25
 # Off by more than this, it marks mass that reweighting the surrogate's draws would not recover.
 _OUT_OF_REACH = 3.0
 _CLIMBS = 4
+# Above this sd of w, a correction would reject nearly everything.
+_CORRECTABLE = 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +42,11 @@ class Audit:
     """The same draws through the full model."""
     bound: float
     """An upper confidence bound of sd(eʷ)/mean(eʷ)."""
+    spread: float
+    """The sd of w."""
     outliers: int
     hidden: bool
-    """Whether the full posterior has mass where the surrogate's has next to none, or the reverse."""
+    """Whether the full posterior has mass where the surrogate's has almost none, or vice versa."""
     prediction_error: float
     """The worst unobserved output's RMS error, in its own posterior sds."""
     lessons: Snapshots
@@ -54,9 +58,9 @@ class Audit:
         return max(self.bound, self.prediction_error) <= LIMIT and not self.outliers
 
     @property
-    def spread(self) -> float:
-        """The sd of w over the posterior."""
-        return float(np.maximum(log_weights(self.claimed, self.solved), -1e100).std())
+    def correctable(self) -> bool:
+        """Whether reweighting the surrogate's draws can reach the full posterior."""
+        return self.spread <= _CORRECTABLE and not self.hidden
 
     def __str__(self) -> str:
         findings = [f"means can shift by {self.bound:.2g} sd (limit {LIMIT})"]
@@ -115,13 +119,14 @@ def audit(
     outlying, hidden = np.any([judge.outliers(*view) for view in views], axis=0)
     suspect = judge.suspects(claimed, solved)
     lessons = runs.take((np.arange(len(runs)) < count) | outlying | suspect)
-    if suspect.any() and not hidden.any() and bound < 1:
+    spread = float(np.maximum(log_weights(drawn, solved[:count]), -1e100).std())
+    if suspect.any() and not hidden.any() and spread <= _CORRECTABLE:
         found = judge.search(solved[suspect], ladder, rng)
         if len(found):
             outlying = hidden = np.ones(len(found), dtype=bool)
             lessons = solver.evaluate_with_fields(np.vstack([drawn.z[:8], found.z]))[1]
     error = judge.prediction_error(drawn, solved[:count])
-    return Audit(drawn, solved[:count], bound, outlying.sum(), hidden.any(), error, lessons)
+    return Audit(drawn, solved[:count], bound, spread, outlying.sum(), hidden.any(), error, lessons)
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,8 +171,7 @@ class _Judge:
         with np.errstate(invalid="ignore"):
             true = solved.log_likelihood - self.offset
             misfit = np.maximum(self.posterior.log_likelihood.max() - np.maximum(said, true), 0)
-            suspect: Mask = ~admitted & (abs(true - said) > _OUT_OF_REACH + 0.25 * misfit)
-        return suspect
+            return ~admitted & (abs(true - said) > _OUT_OF_REACH + 0.25 * misfit)
 
     def search(self, suspects: Points, ladder: Ladder, rng: np.random.Generator) -> Points:
         """Hidden mass that is found by climbing the full posterior from a few of the suspects."""

@@ -51,10 +51,8 @@ class _Kernel:
 
     def move(self, points: Points, others: Array, rng: np.random.Generator) -> tuple[Points, Stats]:
         # emcee's own driver would evaluate one ensemble at a time, and seed itself globally.
-        move, state = (
-            self.moves[rng.integers(len(self.moves))],
-            np.random.RandomState(rng.bit_generator),
-        )
+        move = self.moves[int(rng.integers(len(self.moves)))]
+        state = np.random.RandomState(rng.bit_generator)
         halves = zip(np.split(points.z, REPLICATES), np.split(others, REPLICATES), strict=True)
         proposed = [move.get_proposal(moving, [still], state) for moving, still in halves]
         z, log_factors = map(np.concatenate, zip(*proposed, strict=True))

@@ -62,18 +62,15 @@ class Mixture:
     def local_factor(self) -> Array:
         """A Cholesky factor of the mean covariance within components."""
         stacked = np.hstack(list(np.sqrt(self.weights)[:, None, None] * self.factors))
-        factor: Array = np.linalg.qr(stacked.T, mode="r").T
-        return factor
+        return np.linalg.qr(stacked.T, mode="r").T
 
     def log_density(self, z: Array) -> Array:
         """The log-density, less a constant."""
-        total: Array = np.logaddexp.reduce(self._by_component(z)[0], axis=0)
-        return total
+        return np.logaddexp.reduce(self._by_component(z)[0], axis=0)
 
     def component_of(self, z: Array) -> Indices:
         """The component that most likely made each point."""
-        component: Indices = self._by_component(z)[0].argmax(axis=0)
-        return component
+        return self._by_component(z)[0].argmax(axis=0)
 
     def draw(self, count: int, rng: np.random.Generator, inflation: float = 1.0) -> Array:
         """Independent draws, with every component `inflation` times as wide."""

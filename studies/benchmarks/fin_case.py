@@ -3,6 +3,8 @@
 Peers import this too, so it needs NumPy alone.
 """
 
+from typing import Any
+
 import numpy as np
 
 NOISE = 0.005
@@ -24,7 +26,7 @@ REFERENCE_MEAN = np.array([-0.766, 0.716, -0.591, 0.477, 0.739])
 REFERENCE_SD = np.array([0.131, 0.157, 0.350, 0.761, 0.283])
 
 
-def problem(model):
+def problem(model: Any) -> Any:
     """The benchmark as a retrodict problem."""
     import inverse
 
@@ -32,6 +34,6 @@ def problem(model):
     return inverse.Problem(model, prior, inverse.Observations(OBSERVED, noise=NOISE))
 
 
-def log_draws(result):
+def log_draws(result: Any) -> np.ndarray:
     """A result's draws of ln k, shape (chain, draw, 5)."""
     return np.log(np.stack([result.posterior[f"k{j}"] for j in range(1, 6)], axis=-1))

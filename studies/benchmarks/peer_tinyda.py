@@ -1,10 +1,12 @@
-"""One tinyDA chain on the fin: ``peer_tinyda.py RESOLUTION SUBCHAIN SEED OUT``.
+"""One tinyDA chain on the fin: ``peer_tinyda.py RESOLUTION SUBCHAIN SEED SETUP OUT``.
 
 It runs until it is stopped, and appends the time, the solves so far and ln k of each draw to OUT.
-tinyDA gets every help: our solver, our reduced basis as bare NumPy, the MAP as its start, and the
-Laplace covariance as its first proposal.
+It always has our reduced basis as bare NumPy, the MAP as its start, and the Laplace covariance as
+its first proposal. The ``tuned`` set-up also has our full solver and a hand-written prior; the
+``plain`` one has DOLFINx's `LinearProblem` and a SciPy prior, as tinyDA's examples do.
 """
 
+import functools
 import sys
 import time
 
@@ -16,36 +18,48 @@ from scipy import optimize, stats
 import forward
 import surrogates
 
-MODES = 30
+MODES = 24
 
 
 class StandardNormal:
     """SciPy's frozen distributions would spend longer on this than the reduced model takes."""
 
-    def logpdf(self, x):
+    def logpdf(self, x: np.ndarray) -> float:
         return -0.5 * x @ x
 
 
-def main(resolution, subchain, seed, out):
+def our_solver(fin: forward.ThermalFin, k: np.ndarray) -> np.ndarray:
+    """The nine observed outputs."""
+    return fin.solve(dict(zip(fin.parameters, k, strict=True))).outputs[:9]
+
+
+def main(resolution: int, subchain: int, seed: int, setup: str, out: str) -> None:
+    """Run the chain."""
     np.random.seed(seed)  # noqa: NPY002 (tinyDA uses the global state)
     fin = forward.ThermalFin(resolution)
     box = dict.fromkeys(fin.parameters, np.exp(stats.norm.ppf([0.001, 0.999])))
     reduced = surrogates.greedy_basis(fin, box, size=MODES, seed=seed).projection.system
     terms, readout = np.reshape(reduced.terms, (6, -1)), reduced.readout[:9]
     solves = MODES
+    if setup == "plain":
+        from peer_dolfinx import region_means
 
-    def coarse(x):
+        full, prior = region_means(resolution), stats.multivariate_normal(np.zeros(5))
+    else:
+        full, prior = functools.partial(our_solver, fin), StandardNormal()
+
+    def coarse(x: np.ndarray) -> np.ndarray:
         matrix = (terms[0] + np.exp(x) @ terms[1:]).reshape(MODES, MODES)
         return readout @ np.linalg.solve(matrix, reduced.load)
 
-    def fine(x):
+    def fine(x: np.ndarray) -> np.ndarray:
         nonlocal solves
         solves += 1
-        return fin.solve(dict(zip(fin.parameters, np.exp(x), strict=True))).outputs[:9]
+        return full(np.exp(x))
 
     fit = optimize.least_squares(lambda x: np.r_[(coarse(x) - VALUES) / NOISE, x], np.zeros(5))
     likelihood = tinyDA.GaussianLogLike(VALUES, NOISE**2 * np.eye(9))
-    levels = [tinyDA.Posterior(StandardNormal(), likelihood, model) for model in (coarse, fine)]
+    levels = [tinyDA.Posterior(prior, likelihood, model) for model in (coarse, fine)]
     proposal = tinyDA.AdaptiveMetropolis(np.linalg.inv(fit.jac.T @ fit.jac), t0=500, adaptive=True)
     chain = tinyDA.DAChain(
         *levels, proposal, subchain, initial_parameters=fit.x, store_coarse_chain=False
@@ -57,4 +71,4 @@ def main(resolution, subchain, seed, out):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:4]), sys.argv[4])
+    main(*map(int, sys.argv[1:4]), *sys.argv[4:])

@@ -19,6 +19,8 @@ _DEFAULT_SIZE = 20
 _MAX_SIZE = 200
 _CANDIDATES = 64
 _STARTS = 3
+# A search can miss the error's peak, so three in a row must beat a tolerance by this factor.
+_MARGIN = 4
 _SOLVES_PER_START = 6
 
 type Objective = Callable[[Array], tuple[float, Array]]
@@ -48,7 +50,7 @@ def greedy_basis(
     Args:
         bounds: ``{name: (low, high)}``, such as ``prior.bounds()``.
         size: the most basis vectors; 20 unless a tolerance is given, and then 200.
-        tolerance: stop once three searches in a row find no output error longer than this.
+        tolerance: the largest output error to allow in the box, as a Euclidean length.
         objective: what to maximise. ``"residual"`` is a bound on the error, and spends one full
             solve per basis vector. ``"error"`` is the true output error, and spends a full and
             an adjoint solve on every step of the optimiser.
@@ -67,7 +69,7 @@ def greedy_basis(
     box = _log_box(model, bounds)
     rng = np.random.default_rng(seed)
     projection = Projection.at(model, np.exp(box.mean(axis=1)))
-    solves, errors = 1, []
+    solves, errors = 1, [np.inf]
     with progress.bar("reduced basis", size, unit="vector") as bar:
         while projection.size < size:
             trials = _search(projection, box, objective, rng)
@@ -76,14 +78,12 @@ def greedy_basis(
             errors.append(worst.error)
             before, projection = projection, projection.extended(worst.values, worst.state)
             bar.update()
-            # A single small error may be luck: the residual's peak is not the error's.
-            accurate = tolerance is not None and len(errors) >= 3 and max(errors[-3:]) < tolerance
-            if accurate or projection is before:
+            if projection is before or _MARGIN * max(errors[-3:]) < (tolerance or 0):
                 break
-    if tolerance is not None and errors and max(errors[-3:]) >= tolerance:
+    if tolerance is not None and errors[-1] >= tolerance:
         progress.say(
             f"The basis stopped at {projection.size} vectors with an error of "
-            f"{max(errors[-3:]):.2g}, above the tolerance of {tolerance:.2g}."
+            f"{errors[-1]:.2g}, above the tolerance of {tolerance:.2g}."
         )
     return ReducedModel(projection, bounds, solves, (solves - 1) * (objective == "error"))
 
@@ -145,7 +145,7 @@ def _residual_bound(projection: Projection, logarithms: Array) -> tuple[float, A
 
     log_ratios = logarithms - np.log(projection.reference)
     gradient[log_ratios.argmin()] -= float(log_ratios.min() < 0)
-    return 0.5 * np.log(square) - min(log_ratios.min(), 0), gradient
+    return float(np.log(square)) / 2 - min(log_ratios.min(), 0), gradient
 
 
 def _true_error(

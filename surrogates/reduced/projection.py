@@ -93,13 +93,11 @@ class Projection:
 
     def outputs_at(self, values: Array) -> Array:
         """The reduced model's outputs at one parameter value."""
-        outputs: Array = self.system.readout @ self.factorise(values)(self.system.load)
-        return outputs
+        return self.system.readout @ self.factorise(values)(self.system.load)
 
     def residual_at(self, values: Array, coordinates: Array) -> Array:
         """A short vector whose length is the dual norm of the full residual."""
-        residual: Array = self.residual.load - self.residual.matrix(values) @ coordinates
-        return residual
+        return self.residual.load - self.residual.matrix(values) @ coordinates
 
     def held_out_errors(self) -> Array:
         """Each snapshot's output error on the span of the others, per unit of residual.
@@ -120,7 +118,7 @@ class Projection:
 
 
 def _extend(rows: Array, vectors: Array, energy: Matrix) -> tuple[Array, Array]:
-    """Orthonormal rows that also span the rows of `vectors`, and those as columns of coordinates."""
+    """Orthonormal rows that also span the given vectors, and their coordinates as columns."""
     fresh = vectors
     for _ in range(2):  # once is not enough for a vector that is nearly in the span
         images = (energy @ fresh.T).T

@@ -1,0 +1,40 @@
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+BIN := .conda/bin
+# DOLFINx compiles its forms with the C compiler of the environment.
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: env demo test peers
+
+env: .conda/installed
+
+demo: env
+	$(BIN)/python studies/thermal_fin.py --out out/thermal_fin
+
+test: .conda/installed-for-tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	RETRODICT_ENGINE=tensorflow $(BIN)/pytest -q -n 2
+	RETRODICT_ENGINE=jax $(BIN)/pytest -q -n 2 -m both_engines
+
+# The benchmarks' peers have pins of their own, so each gets an environment.
+peers: env
+	$(BIN)/python -m venv --system-site-packages .peers/tinyda
+	.peers/tinyda/bin/pip install -q --no-warn-conflicts tinyda ray 'scipy<1.13' 'matplotlib<3.10' 'pandas<3' 'xarray<2025'
+	$(BIN)/python -m venv .peers/numpyro
+	.peers/numpyro/bin/pip install -q numpyro scipy
+
+.conda/created: environment.yml
+	$(if $(CONDA),,$(error Install micromamba, mamba or conda, then run make again))
+	rm -rf .conda
+	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/.conda" --file environment.yml
+	touch $@
+
+.conda/installed: .conda/created pyproject.toml
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.conda/installed-for-tests: .conda/installed
+	$(BIN)/python -m pip install --quiet --editable '.[test]'
+	touch $@

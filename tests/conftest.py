@@ -1,0 +1,46 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import forward
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the outside data are not beside this checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def fin():
+    return forward.ThermalFin(resolution=3)
+
+
+@pytest.fixture
+def run_script(tmp_path):
+    """Runs code as a user's script, in a fresh process and with no __main__ guard."""
+
+    def run(code, *arguments):
+        script = tmp_path / "script.py"
+        script.write_text(code)
+        command = [sys.executable, script, *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run

@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+import wrong_surrogates
+from posteriors import SAMPLERS, LinearGaussian, assert_moments, check_case
+
+import forward
+import inverse
+from inverse.budget import Stalled
+from inverse.checks import audit, correction
+from inverse.samplers.draws import by_replicate
+from surrogates import Moments
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.parametrize(
+    ("family", "seed"), list(zip(wrong_surrogates.FAMILIES, [4, 5, 6, 7], strict=True))
+)
+def test_a_wrong_surrogate_fails_and_still_ends_in_the_right_posterior(family, seed, sampler):
+    case = family(np.random.default_rng(seed))
+    (wrong, _), (mean, sd) = case.moments(of_surrogate=True), case.moments()
+    assert (abs(wrong - mean) / sd).max() > 0.15
+    result = inverse.sample(
+        case.problem(), surrogate=case.surrogate(), sampler=SAMPLERS[sampler], seed=0
+    )
+    assert result.attrs["verdict"] == "exact"
+    check_case(result, case)
+
+
+def test_a_constant_bias_is_removed_without_giving_up_the_surrogate():
+    case = LinearGaussian()
+    result = inverse.sample(
+        case.problem(case.black_box()), surrogate=case.tensor_model(3.0), seed=0
+    )
+    assert (result.attrs["verdict"], result.attrs["correction"]) == ("exact", "importance")
+    assert result.attrs["full_solves"] < 2000
+    case.check(result)
+
+
+def test_an_error_far_from_any_mass_is_searched_and_forgiven():
+    case = wrong_surrogates.Case(
+        wrong_surrogates.curved, lambda xp, x, y: [0.0, 0.0, 5 + 5 * xp.tanh(20 * (y - 1))]
+    )
+    result = inverse.sample(case.problem(), surrogate=case.surrogate(), seed=0)
+    assert result.attrs["verdict"] == "audited"
+    assert 100 < result.attrs["full_solves"] < 600
+    check_case(result, case)
+
+
+def test_an_inferred_noise_scale_does_not_absorb_the_surrogates_error():
+    names, pattern = [f"y{i}" for i in range(8)], np.resize([1.0, -1.0], 8)
+    values = 1 + 0.01 * np.random.default_rng(0).normal(size=8)
+    model = forward.from_function(lambda x: [x] * 8, ["x"], names)
+    rough = forward.from_tensor_function(lambda x: x[:, None] + 0.2 * pattern, ["x"], names)
+    data = inverse.Observations(dict(zip(names, values, strict=True)), inverse.LogUniform(1e-4, 10))
+    problem = inverse.Problem(model, inverse.Prior({"x": inverse.Uniform(0, 2)}), data)
+    result = inverse.sample(problem, surrogate=rough, seed=0)
+    assert result.attrs["verdict"] == "exact"
+    # Under these flat priors the mean has Student's t distribution, with seven degrees of freedom.
+    assert_moments(result.posterior["x"], values.mean(), values.std(ddof=1) * np.sqrt(7 / 5 / 8))
+
+
+def test_a_wrong_prediction_fails_though_the_likelihood_is_right():
+    model = forward.from_function(lambda x: [x, 3 * x], ["x"], ["seen", "unseen"])
+    surrogate = forward.from_tensor_function(lambda x: [3 * x + 1, x], ["x"], ["unseen", "seen"])
+    prior, data = inverse.Prior({"x": inverse.Normal(0, 1)}), inverse.Observations({"seen": 0}, 1)
+    result = inverse.sample(inverse.Problem(model, prior, data), surrogate=surrogate, seed=0)
+    assert result.attrs["verdict"] == "exact"
+    np.testing.assert_allclose(result.predictions["unseen"], 3 * result.posterior["x"])
+
+
+def test_a_users_refinable_surrogate_is_refined_and_audited_afresh_at_more_points():
+    case, batches = LinearGaussian(), []
+
+    class Learner:
+        parameters, outputs = ("x",), tuple(case.outputs)
+
+        def __init__(self, matrix):
+            self.matrix = matrix
+
+        def moments(self, parameters):
+            return Moments(parameters["x"] @ self.matrix.T)
+
+        def refined(self, runs):
+            outputs = np.column_stack(list(runs.outputs.values()))
+            return Learner(np.linalg.lstsq(runs.parameters["x"], outputs)[0].T)
+
+    class Counted:
+        parameters, outputs = Learner.parameters, Learner.outputs
+
+        def evaluate(self, parameters):
+            batches.append(len(parameters["x"]))
+            return parameters["x"] @ case.matrix.T
+
+    result = inverse.sample(case.problem(Counted()), surrogate=Learner(1.5 * case.matrix), seed=0)
+    assert (result.attrs["verdict"], result.attrs["audits"]) == ("audited", 2)
+    assert batches[-1] > 1.3 * batches[0] > 1.3 * 32
+    assert result.attrs["full_solves"] == sum(batches)
+    case.check(result)
+
+
+@pytest.mark.parametrize("shape", ["normal", "chi-square"])
+def test_the_bound_rarely_passes_a_ratio_past_the_limit(shape):
+    normal = np.random.default_rng(0).normal(size=(2000, 32))
+    w = normal if shape == "normal" else (normal**2 - 1) / -np.sqrt(2)
+
+    def passes(ratio):
+        return np.mean([audit.upper_bound(ratio * row, 0.05) <= audit.LIMIT for row in w])
+
+    assert passes(0.01) > 0.99
+    assert passes(0.052) < (0.05 if shape == "normal" else 0.2)
+    assert passes(0.11) < 0.005
+
+
+def test_repeated_draws_do_not_count_as_new_ones():
+    from inverse.points import Points
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 1))
+    draws = correction._resampled(None, Points(x, x, x[:, 0], x[:, 0], x, x), x[:, 0], rng)
+    assert draws.ess < 1.2 * 4000 / np.e  # the weights' own efficiency is 1/e
+    assert_moments(by_replicate(draws.points.values[:, 0]), 1, 1)
+
+
+def test_heavy_tailed_weights_are_refused():
+    rng = np.random.default_rng(0)
+    correction._require_light_tail(0.3 * rng.exponential(size=4000))
+    with pytest.raises(Stalled, match="Pareto k"):
+        correction._require_light_tail(1.0 * rng.exponential(size=4000))
