@@ -1,14 +1,15 @@
 """One thread per BLAS library while our own numerics run."""
 
 import contextlib
+import functools
+import sys
 from collections.abc import Iterator
-from contextvars import ContextVar
+
+from threadpoolctl import ThreadpoolController
 
 WORKER_ENVIRONMENT = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"
 )
-
-_limited = ContextVar("limited", default=False)
 
 
 @contextlib.contextmanager
@@ -17,15 +18,13 @@ def one_thread() -> Iterator[None]:
 
     It is also quicker: NumPy and SciPy each bring a thread pool, and the idle one spins.
     """
-    if _limited.get():
-        yield
-        return
     import scipy.linalg  # noqa: F401 (only libraries that are loaded can be limited)
-    from threadpoolctl import threadpool_limits
 
-    token = _limited.set(True)
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        _limited.reset(token)
+    with _controller(len(sys.modules)).limit(limits=1):
+        yield
+
+
+@functools.lru_cache(maxsize=1)
+def _controller(modules_loaded: int) -> ThreadpoolController:
+    """Finding the libraries takes longer than a small solve, so it is redone only after imports."""
+    return ThreadpoolController()

@@ -24,7 +24,6 @@ def map_in_order[M, P, R](task: Callable[[M, P], R], model: M, points: Sequence[
     ``LOKY_MAX_CPU_COUNT`` limits the number of workers.
     """
     results: list[R] = []
-    workers = loky.cpu_count()
     quickest = float("inf")
     with progress.bar("full solves", len(points), unit="solve") as bar:
         for point in points:
@@ -35,7 +34,8 @@ def map_in_order[M, P, R](task: Callable[[M, P], R], model: M, points: Sequence[
             left = len(points) - len(results)
             # A first run often pays for set-up, so it speaks for the rest only if it is long.
             timed = len(results) > 1 or quickest > _WORTH_STARTING_SECONDS
-            if timed and min(workers, left) > 1 and left * quickest > _WORTH_STARTING_SECONDS:
+            worthwhile = left > 1 and left * quickest > _WORTH_STARTING_SECONDS
+            if timed and worthwhile and (workers := loky.cpu_count()) > 1:
                 break
         else:
             return results

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 _MAX_BYTES = 50_000_000
 _HEADER_WITHIN_LINES = 1000
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 _SENTINELS = {-9999.0, -99999.0, -999999.0}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _LIKE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -30,7 +31,7 @@ def read_table(
 
     if (size := Path(path).stat().st_size) > _MAX_BYTES:
         raise ValueError(f"{path} has {size:,} bytes; tables are read up to {_MAX_BYTES:,}.")
-    text = str(charset_normalizer.from_path(path).best()).lstrip("\ufeff")
+    text = str(charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10).best())
     lines = io.StringIO(text, newline=None).readlines()
     start, separator, header = _find_header(path, lines, [key, *required])
     columns = [*required, *optional]
@@ -51,6 +52,8 @@ def read_table(
             )
         row = dict(zip(header, cells, strict=False))
         name = row.get(key, "")
+        if not rows and not name and _NO_READING.fullmatch("".join(cells)):
+            continue  # a row of units
         if not name or name in rows:
             fault = f"repeats the {key} {name!r}" if name else f"has no {key}"
             raise ValueError(f"{place} {fault}; give each row its own.")

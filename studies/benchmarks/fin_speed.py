@@ -131,7 +131,9 @@ def sampling(scratch: Path) -> None:
         while size < 4000:
             settings = [scratch / "sampling.npz", str(draws), method, str(chains), out]
             subprocess.run(
-                [PEERS / "numpyro/bin/python", HERE / "peer_numpyro.py", *settings], check=True
+                [PEERS / "numpyro/bin/python", HERE / "peer_numpyro.py", *settings],
+                check=True,
+                env=os.environ | WORKER_ENVIRONMENT,
             )
             size, seconds = ess(np.load(out)["draws"]), np.load(out)["seconds"]
             draws = int(draws * min(4400 / size, 3))

@@ -23,6 +23,7 @@ def read(tmp_path_factory):
     ("text", "encoding"),
     [
         (CLEAN, "utf-8-sig"),
+        (CLEAN.replace("value\n", "value\n,(K)\n"), "utf-8"),
         (CLEAN.replace(",", "\t"), "utf-16"),
         (CLEAN.replace("\n", "\r"), "utf-8"),
         (CLEAN.replace("\n", "\r\n\r\n"), "utf-8"),
