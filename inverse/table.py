@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 _MAX_BYTES = 50_000_000
 _HEADER_WITHIN_LINES = 1000
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 _SENTINELS = {-9999.0, -99999.0, -999999.0}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _LIKE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -27,11 +26,11 @@ def read_table(
     path: str | os.PathLike[str], key: str, required: Sequence[str], optional: Sequence[str] = ()
 ) -> list[dict[str, float]]:
     """Each required, then each optional column, as ``{key: number}``, with NaN where missing."""
-    import charset_normalizer
+    import ftfy
 
     if (size := Path(path).stat().st_size) > _MAX_BYTES:
         raise ValueError(f"{path} has {size:,} bytes; tables are read up to {_MAX_BYTES:,}.")
-    text = str(charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10).best())
+    text, _ = ftfy.guess_bytes(Path(path).read_bytes())
     lines = io.StringIO(text, newline=None).readlines()
     start, separator, header = _find_header(path, lines, [key, *required])
     columns = [*required, *optional]
