@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from forward.arrays import Array, Batch, rows
 from forward.cholesky import SparseCholesky
 from forward.model import Run, Solver, valid_batch
+from forward.sensors import Sensor
 from forward.workers import map_in_order
 
 type Matrix = Any
@@ -69,6 +70,11 @@ class AffineModel(Solver):
     def solve(self, point: Batch) -> Run:
         state = self.factorise(self._values(point))(self.system.load)
         return Run(self.system.readout @ state, {self.field: state})
+
+    def layout(self) -> dict[str, Any]:
+        readout = self.system.readout
+        sensors = (Sensor(self.field, weights=readout[[row]]) for row in range(len(self.outputs)))
+        return {"sensors": dict(zip(self.outputs, sensors, strict=True))}
 
     def linearise(
         self, parameters: Mapping[str, ArrayLike], weights: ArrayLike | None = None

@@ -57,6 +57,8 @@ def _import_tensorflow() -> SimpleNamespace:
         import tensorflow
         import tensorflow_probability
 
+    # Each surrogate is compiled afresh on purpose, which TensorFlow takes for a mistake.
+    tensorflow.get_logger().addFilter(lambda record: "retracing" not in record.getMessage())
     return SimpleNamespace(tf=tensorflow, tfp=tensorflow_probability)
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,6 +45,10 @@ class Solver(ABC):
     @abstractmethod
     def solve(self, point: Batch) -> Run:
         """One run, at one value of each parameter."""
+
+    def layout(self) -> dict[str, Any]:
+        """What `Snapshots` should know of the fields: their times, points, cells and sensors."""
+        return {}
 
     def evaluate(self, parameters: Mapping[str, ArrayLike]) -> Array:
         """The outputs for n values of each parameter, shape (n, outputs), on all cores."""

@@ -97,9 +97,12 @@ class Inference:
             paying, last_spread = report.spread < last_spread / 2, report.spread
             if report.passed or attempt == _MAX_AUDITS - 1:
                 break
-            if isinstance(surrogate, Refinable) and (paying or report.hidden):
-                progress.say(f"Refining the surrogate with {len(report.lessons)} of those solves.")
-                surrogate = surrogate.refined(report.lessons)
+            if self.exact and report.correctable and report.spread < _EASILY_CORRECTED:
+                break
+            refining = isinstance(surrogate, Refinable) and (paying or report.hidden)
+            if refining and (refined := surrogate.refined(report.lessons)) is not surrogate:
+                progress.say(f"Refined the surrogate with {len(report.lessons)} of those solves.")
+                surrogate = refined
             elif paying and report.spread > _EASILY_CORRECTED and self._has_finite_errors(report):
                 progress.say("Removing the surrogate's bias.")
                 surrogate = self._recalibrated(given, report)
@@ -119,13 +122,16 @@ class Inference:
                 break
             points = self._tempered(target, rough=True).posterior
             doubt = self._doubt(target, points)
-            if not LIMIT / 2 < doubt < last_doubt:
+            # Draws that are corrected anyway need only be efficient.
+            if not (_EASILY_CORRECTED / 2 if self.exact else LIMIT / 2) < doubt < last_doubt:
                 break
             progress.say(f"Refining the surrogate at {count} draws of its posterior.")
             _, runs = self._solver.evaluate_with_fields(
                 points.z[spread_out(points.z, count, self.rng)]
             )
-            target, last_doubt = TensorTarget(self.problem, target.surrogate.refined(runs)), doubt
+            if (refined := target.surrogate.refined(runs)) is target.surrogate:
+                break
+            target, last_doubt = TensorTarget(self.problem, refined), doubt
         return target
 
     def _doubt(self, target: Target, points: Points) -> float:

@@ -33,18 +33,11 @@ class Gaussian:
         residuals = self._whiten(self.values - predicted.mean) / scale
         count = len(self.values)
         log_volume = self._log_volume + count * tf.reduce_sum(tf.math.log(scale), axis=-1)
-        extra = 0.0
-        if predicted.factor is not None:
-            # Woodbury's identity, as a sum of squares so that a large error cancels no digits.
+        if predicted.factor is None:
+            squares = tf.reduce_sum(residuals**2, axis=1)
+        else:
             factor = self._whiten(tf.transpose(predicted.factor, (0, 2, 1))) / scale[..., None]
-            factor, columns = tf.transpose(factor, (2, 1, 0)), tf.transpose(residuals)[:, None]
-            gram = tf.transpose(tf.einsum("oin,ojn->nij", factor, factor), (1, 2, 0))
-            explained, log_determinant = solve_positive(
-                gram + np.eye(gram.shape[0])[:, :, None], tf.reduce_sum(factor * columns, axis=0)
-            )
-            residuals -= tf.transpose(tf.reduce_sum(factor * explained, axis=1))
-            extra = tf.reduce_sum(explained**2, axis=0) + log_determinant
-        squares = tf.reduce_sum(residuals**2, axis=1) + extra
+            squares = _squares_and_log_determinant(tf.transpose(residuals), factor)
         return -0.5 * (squares + count * np.log(2 * np.pi)) - log_volume
 
     def pointwise(self, mean: Tensor, scale: Tensor) -> Tensor:
@@ -72,6 +65,21 @@ class Gaussian:
     def _whiten(self, residuals: Tensor) -> Tensor:
         scaled = residuals / self.sd
         return scaled if self._unmixing is None else tf.tensordot(scaled, self._unmixing, 1)
+
+
+def _squares_and_log_determinant(residuals: Tensor, factor: Tensor) -> Tensor:
+    """rᵀC⁻¹r + log det C for C = I + FᵀF, with r (outputs, n) and F (n, rank, outputs)."""
+    _, rank, count = factor.shape
+    gram = tf.matmul(factor, factor, transpose_a=rank > count, transpose_b=rank <= count)
+    gram = tf.transpose(gram, (1, 2, 0)) + np.eye(min(rank, count))[:, :, None]
+    if rank > count:
+        solution, log_determinant = solve_positive(gram, residuals)
+        return tf.reduce_sum(residuals * solution, axis=0) + log_determinant
+    # Woodbury's identity, as a sum of squares so that a large error cancels no digits.
+    factor = tf.transpose(factor, (2, 1, 0))
+    explained, log_determinant = solve_positive(gram, tf.reduce_sum(factor * residuals[:, None], 0))
+    rest = residuals - tf.reduce_sum(factor * explained, axis=1)
+    return tf.reduce_sum(rest**2, axis=0) + tf.reduce_sum(explained**2, axis=0) + log_determinant
 
 
 class LogNormal(Gaussian):

@@ -10,11 +10,11 @@ import numpy as np
 from forward import progress
 from forward.arrays import Array
 from forward.names import distinct, listing, require_known
+from forward.table import read_table
 from inverse import likelihood
 from inverse.distributions import Marginal
 from inverse.foreign import as_marginal, is_distribution
 from inverse.noise import GaussianNoise, LogNormalNoise, StudentNoise
-from inverse.table import read_table
 
 
 class Observations:
@@ -51,7 +51,7 @@ class Observations:
 
         Where the file has sds, `noise` fills in blank ones, or gives a prior for a factor on all.
         """
-        values, sds = read_table(path, key="name", required=["value"], optional=["sd"])
+        values, sds = read_table(path, ["name"], ["value", "sd"]).values()
         noise = _as_model(noise)
         read = [name for name, value in values.items() if not np.isnan(value)]
         stated = {name: sds[name] for name in read if not np.isnan(sds[name])}

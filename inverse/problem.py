@@ -34,6 +34,8 @@ class Problem:
                     f"Problem(model, prior, observations) received a {type(given).__name__} "
                     f"in place of its {kind.__name__}."
                 )
+        if not model.outputs:
+            raise ValueError("the surrogate has no outputs; name some with .with_sensors({...}).")
         require_exactly(prior.names, model.parameters, given_in="the prior")
         _require_within_domain(prior, model)
         self.model, self.prior, self.observations = model, prior, observations

@@ -12,7 +12,8 @@ from forward.engine import Tensor, tf
 from forward.functions import Moments
 from forward.model import SolveFailed
 from forward.names import listing, require_exactly, require_known
-from forward.snapshots import Snapshots, sweep
+from forward.snapshots.container import Snapshots
+from forward.sweeps import sweep
 from inverse.budget import Budget
 from inverse.points import Points
 from inverse.problem import Problem

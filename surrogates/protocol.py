@@ -5,7 +5,7 @@ from typing import Protocol, runtime_checkable
 
 from forward.engine import Tensor
 from forward.functions import Moments
-from forward.snapshots import Snapshots
+from forward.snapshots.container import Snapshots
 
 
 @runtime_checkable
@@ -27,4 +27,4 @@ class Refinable(Surrogate, Protocol):
     """A surrogate that can learn from new runs of the model."""
 
     def refined(self, runs: Snapshots) -> "Refinable":
-        """A copy that is more accurate near these runs."""
+        """A copy that is more accurate near these runs, or itself if it cannot use them."""

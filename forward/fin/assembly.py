@@ -1,7 +1,5 @@
 """The fin's weak form, assembled term by term in DOLFINx."""
 
-import functools
-import tempfile
 from typing import Any
 
 import numpy as np
@@ -10,19 +8,8 @@ from scipy import sparse
 
 from forward.affine import AffineSystem
 from forward.arrays import Array
+from forward.fenics import MPI, basix, fem, jit_options, mesh, ufl
 from forward.fin.geometry import CONDUCTIVITY_OF_REGION, REGIONS, region_at
-
-try:
-    import basix.ufl
-    import ufl
-    from dolfinx import fem, mesh
-    from mpi4py import MPI
-except ImportError as error:
-    raise ImportError(
-        "Finite element models need DOLFINx, which pip cannot install. Run `make env` in the "
-        "retrodict checkout and use .conda/bin/python, or add it to a conda environment: "
-        "conda install -c conda-forge fenics-dolfinx petsc4py mpich"
-    ) from error
 
 _ROOT, _COOLED = 1, 2
 
@@ -45,10 +32,11 @@ def assemble(
     on_edge = fem.Constant(domain, 0.0)
     w, v = ufl.TrialFunction(space), ufl.TestFunction(space)
     ds = ufl.Measure("ds", domain, subdomain_data=_edge_tags(domain))
-    bilinear = _form(
-        per_cell * ufl.dot(ufl.grad(w), ufl.grad(v)) * ufl.dx + on_edge * w * v * ds(_COOLED)
+    bilinear = fem.form(
+        per_cell * ufl.dot(ufl.grad(w), ufl.grad(v)) * ufl.dx + on_edge * w * v * ds(_COOLED),
+        jit_options=jit_options(),
     )
-    linear = _form(per_cell * v * ufl.dx + on_edge * v * ds(_ROOT))
+    linear = fem.form(per_cell * v * ufl.dx + on_edge * v * ds(_ROOT), jit_options=jit_options())
 
     def term(cells: Any, edge: float = 0.0) -> Any:
         per_cell.x.array[:], on_edge.value = cells, edge
@@ -72,13 +60,3 @@ def _edge_tags(domain: Any) -> Any:
     edges = mesh.exterior_facet_indices(domain.topology)
     at_root = np.isclose(mesh.compute_midpoints(domain, 1, edges)[:, 1], 0)
     return mesh.meshtags(domain, 1, edges, np.where(at_root, _ROOT, _COOLED).astype(np.int32))
-
-
-def _form(form: Any) -> Any:
-    return fem.form(form, jit_options={"cache_dir": _private_cache().name})
-
-
-@functools.cache
-def _private_cache() -> tempfile.TemporaryDirectory[str]:
-    """In the compiler's shared cache, a killed run leaves a lock that fails every later one."""
-    return tempfile.TemporaryDirectory(prefix="retrodict-forms-")

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from numbers import Integral
+from typing import Any
 
 from forward.affine import AffineModel
 from forward.fin.geometry import REGIONS, triangulate
@@ -56,3 +57,6 @@ class ThermalFin(AffineModel):
             outputs=outputs,
             field="temperature",
         )
+
+    def layout(self) -> dict[str, Any]:
+        return super().layout() | {"points": self.points, "cells": self.triangles}

@@ -11,7 +11,7 @@ import numpy as np
 
 from forward import progress
 from forward.arrays import Array
-from forward.snapshots import Snapshots
+from forward.snapshots.container import Snapshots
 from inverse.checks.probes import BAND, choose_probes
 from inverse.checks.search import climb
 from inverse.points import Mask, Points, spread_out

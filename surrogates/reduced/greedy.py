@@ -58,7 +58,7 @@ def greedy_basis(
     if not isinstance(model, AffineModel):
         raise TypeError(
             f"a reduced basis needs the model's operators, and {type(model).__name__} exposes "
-            "none. Sample it with surrogate=None, or give a surrogate of your own."
+            "none. Sweep it, and train pod_gp or pod_ensemble on the runs."
         )
     if objective not in ("residual", "error"):
         raise ValueError(f"objective is {objective!r}; expected 'residual' or 'error'.")
@@ -85,7 +85,7 @@ def greedy_basis(
             f"The basis stopped at {projection.size} vectors with an error of "
             f"{errors[-1]:.2g}, above the tolerance of {tolerance:.2g}."
         )
-    return ReducedModel(projection, bounds, solves, (solves - 1) * (objective == "error"))
+    return ReducedModel.of(projection, bounds, solves, (solves - 1) * (objective == "error"))
 
 
 def _log_box(model: AffineModel, bounds: Bounds) -> Array:

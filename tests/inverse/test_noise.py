@@ -16,6 +16,7 @@ SDS = np.array([0.1, 0.2, 0.3, 0.15])
 COVARIANCE = np.outer(SDS, SDS) * 0.6 ** abs(np.subtract.outer(range(4), range(4)))
 RNG = np.random.default_rng(0)
 MEAN, FACTOR = VALUES + 0.2 * RNG.normal(size=(3, 4)), 0.2 * RNG.normal(size=(3, 4, 2))
+WIDE_FACTOR = 0.1 * RNG.normal(size=(3, 4, 9))
 SCALE = np.array([[0.5], [1], [3]])
 
 
@@ -52,12 +53,16 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("factor", [None, FACTOR, FACTOR[:1], 1e3 * FACTOR], ids=range(4))
+@pytest.mark.parametrize(
+    "factor", [None, FACTOR, FACTOR[:1], 1e3 * FACTOR, WIDE_FACTOR], ids=range(5)
+)
 def test_densities_match_scipy_with_the_surrogates_error_added(case, factor):
     kind, sd, covariance, truth = CASES[case]
     likelihood = observations(kind(sd)).likelihood
     got = engine.compiled(lambda m, s: likelihood.log_density(Moments(m, factor), s))(MEAN, SCALE)
-    factors = np.broadcast_to(0.0 if factor is None else factor, FACTOR.shape)
+    factors = np.broadcast_to(
+        0.0 if factor is None else factor, (3, 4, 1 if factor is None else factor.shape[2])
+    )
     expected = [
         truth(m, s**2 * covariance, f) for m, s, f in zip(MEAN, SCALE, factors, strict=True)
     ]

@@ -23,17 +23,26 @@ class _Cell(NamedTuple):
 
 
 def read_table(
-    path: str | os.PathLike[str], key: str, required: Sequence[str], optional: Sequence[str] = ()
-) -> list[dict[str, float]]:
-    """Each required, then each optional column, as ``{key: number}``, with NaN where missing."""
+    path: str | os.PathLike[str], keys: Sequence[str], columns: Sequence[str] | None = None
+) -> dict[str, dict[str, float]]:
+    """``{column: {key: number}}``, with NaN for a missing number.
+
+    Args:
+        keys: the titles that the column of row names may have, in lower case.
+        columns: the columns to read, of which the first is required; by default all.
+    """
     import ftfy
 
     if (size := Path(path).stat().st_size) > _MAX_BYTES:
         raise ValueError(f"{path} has {size:,} bytes; tables are read up to {_MAX_BYTES:,}.")
     text, _ = ftfy.guess_bytes(Path(path).read_bytes())
     lines = io.StringIO(text, newline=None).readlines()
-    start, separator, header = _find_header(path, lines, [key, *required])
-    columns = [*required, *optional]
+    start, separator, titles = _find_header(path, lines, keys, (columns or [])[:1])
+    header = [title.casefold() for title in titles]
+    key = next(key for key in keys if key in header)
+    columns = columns or [title for title in titles if title and title.casefold() != key]
+    # Where the file names the columns, `T` and `t` may be two of them.
+    header = [title if title in columns else title.casefold() for title in titles]
     if repeated := [name for name in (key, *columns) if header.count(name) > 1]:
         raise ValueError(f"{path} has more than one column {repeated[0]!r}; keep one.")
 
@@ -42,7 +51,7 @@ def read_table(
     for cells in reader:
         place = f"{path}, line {start + 1 + reader.line_num}"
         cells = [cell.strip() for cell in cells]
-        if not any(cells) or cells[0].startswith("#") or _titles(cells) == header:
+        if not any(cells) or cells[0].startswith("#") or _titles(cells) == titles:
             continue
         if any(cells[len(header) :]):
             raise ValueError(
@@ -62,28 +71,32 @@ def read_table(
     if not rows:
         raise ValueError(f"{path} has no rows below its header.")
     _require_plain_decimal_mark([cell for row in rows.values() for cell in row], separator)
-    return [{name: _number(row[at]) for name, row in rows.items()} for at in range(len(columns))]
+    return {
+        column: {name: _number(row[at]) for name, row in rows.items()}
+        for at, column in enumerate(columns)
+    }
 
 
 def _titles(cells: Sequence[str]) -> list[str]:
-    titles = [cell.strip("#\ufeff ").strip().casefold() for cell in cells]
+    titles = [cell.strip("#\ufeff ").strip() for cell in cells]
     while titles and not titles[-1]:
         titles.pop()
     return titles
 
 
 def _find_header(
-    path: str | os.PathLike[str], lines: Sequence[str], wanted: Sequence[str]
+    path: str | os.PathLike[str], lines: Sequence[str], keys: Sequence[str], required: Sequence[str]
 ) -> tuple[int, str, list[str]]:
     """The header's line, the separator that it uses, and its titles."""
     for separator in ",;\t| ":
         for number, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
             cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
-            if set(wanted) <= set(header := _titles(cells)):
-                return number, separator, header
+            found = {title.casefold() for title in _titles(cells)}
+            if len(found) > 1 and found & set(keys) and found >= set(required):
+                return number, separator, _titles(cells)
+    wanted = " and ".join(map(repr, [keys[0], *required])) + ("" if required else " and others")
     raise ValueError(
-        f"{path} has no header row with the columns {' and '.join(map(repr, wanted))}. "
-        "Add one, and save the table as CSV."
+        f"{path} has no header row with the columns {wanted}. Add one, and save the table as CSV."
     )
 
 

@@ -1,0 +1,1 @@
+"""Fields as a few POD modes, with a regression for their coefficients."""

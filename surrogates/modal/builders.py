@@ -1,0 +1,201 @@
+"""From snapshots to a calibrated surrogate: a network, an ensemble, a BNN or a GP."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from forward import engine, progress
+from forward.arrays import Array
+from forward.snapshots.container import Snapshots
+from forward.threads import one_thread
+from surrogates.modal import runs as runs_of
+from surrogates.modal.basis import Basis, pod, stacked_blocks
+from surrogates.modal.gaussian_process import MAX_RUNS, GaussianProcess, fit_kernel
+from surrogates.modal.inputs import Inputs
+from surrogates.modal.model import PodModel
+from surrogates.modal.regression import Coefficients, NetworkRegression, Regression, with_time
+from surrogates.modal.uncertainty import calibration, truncation_factor
+from surrogates.networks import bayes
+from surrogates.networks.fitting import Samples, fit_means, with_variances
+from surrogates.networks.training import Training
+from surrogates.validation import mean_error, relative_errors
+
+_FOLDS = 5
+# Fronts that travel need steep features, and densely sampled times can afford them.
+_SHARPNESS_IN_TIME = 3.0
+
+
+def pod_network(
+    snapshots: Snapshots,
+    *,
+    seed: int,
+    tolerance: float | None = None,
+    rank: int | None = None,
+    training: Training | None = None,
+) -> PodModel:
+    """One network. Its error bars hold within the training range, and need not grow outside it.
+
+    `tolerance` and `rank` are those of `pod`. A fifth of the runs is held out.
+    """
+    fit = functools.partial(_fit_networks, members=1, training=training or Training(steps=8000))
+    return _build(snapshots, fit, _Settings(seed, tolerance, rank))
+
+
+def pod_ensemble(
+    snapshots: Snapshots,
+    *,
+    seed: int,
+    members: int = 5,
+    tolerance: float | None = None,
+    rank: int | None = None,
+    training: Training | None = None,
+) -> PodModel:
+    """Networks trained as one batch, whose disagreement shows where they do not know."""
+    if members < 2:
+        raise ValueError(f"members is {members}; an ensemble needs at least two.")
+    fit = functools.partial(_fit_networks, members=members, training=training or Training())
+    return _build(snapshots, fit, _Settings(seed, tolerance, rank))
+
+
+def pod_bnn(
+    snapshots: Snapshots,
+    *,
+    seed: int,
+    tolerance: float | None = None,
+    rank: int | None = None,
+    training: Training | None = None,
+) -> PodModel:
+    """A Bayesian network, as 16 frozen draws of its weights."""
+    training = training or Training(steps=8000)
+    fit = functools.partial(_fit_networks, members=1, training=training, bayesian=True)
+    return _build(snapshots, fit, _Settings(seed, tolerance, rank))
+
+
+def pod_gp(
+    snapshots: Snapshots, *, seed: int, tolerance: float | None = None, rank: int | None = None
+) -> PodModel:
+    """A Gaussian process, for few runs. It trains on all of them, and calibrates by cross-validation."""
+    if len(snapshots) > MAX_RUNS:
+        raise ValueError(
+            f"pod_gp takes up to {MAX_RUNS} runs, not {len(snapshots)}; use pod_ensemble."
+        )
+    return _build(snapshots, _fit_gaussian_process, _Settings(seed, tolerance, rank))
+
+
+@dataclass(frozen=True)
+class _Settings:
+    seed: int
+    tolerance: float | None
+    rank: int | None
+
+    def reduce(self, runs: Snapshots) -> tuple[Inputs, Basis]:
+        basis = pod(runs, seed=self.seed, tolerance=self.tolerance, rank=self.rank)
+        return Inputs.fit(runs.parameters), basis
+
+
+@dataclass(frozen=True, eq=False)
+class _Fit:
+    inputs: Inputs
+    basis: Basis
+    regression: Regression
+    truncated: Snapshots
+    """The runs that show what the basis misses."""
+    checks: list[tuple[Snapshots, Regression]]
+    """Runs, each set with a regression that has not seen it."""
+
+
+type Fitter = Callable[[Snapshots, _Settings, np.random.Generator], _Fit]
+
+
+def _build(snapshots: Snapshots, fitter: Fitter, settings: _Settings) -> PodModel:
+    runs, rng = runs_of.trainable(snapshots), np.random.default_rng(settings.seed)
+    fit = fitter(runs, settings, rng)
+    truncation = truncation_factor(fit.basis, fit.truncated, rng)
+    errors: dict[str, list[Array]] = {name: [] for name in runs.fields}
+
+    def held_out() -> Iterator[tuple[Snapshots, Coefficients]]:
+        for unseen, regression in fit.checks:
+            predict = engine.batched(lambda x, f=regression: tuple(f(x, runs.times)))  # type: ignore[misc]
+            for part in runs_of.in_parts(unseen):
+                predicted = Coefficients(*predict(fit.inputs.scaled(part.parameters, np)))
+                stacked = fit.basis.expand(predicted.mean)
+                for name, truth in part.fields.items():
+                    mean = stacked[..., fit.basis.columns(name)]
+                    errors[name].append(relative_errors(mean, truth[:].reshape(mean.shape)).ravel())
+                yield part, predicted
+
+    def retrain(new: Snapshots) -> PodModel | None:
+        more = runs_of.extended(runs, new)
+        return more and _build(more, fitter, settings)
+
+    model = PodModel(
+        inputs=fit.inputs,
+        bounds={name: (float(v.min()), float(v.max())) for name, v in runs.parameters.items()},
+        basis=fit.basis,
+        regression=fit.regression,
+        truncation=truncation,
+        calibration=calibration(fit.basis, truncation, held_out(), rng),
+        held_out_error={name: mean_error(parts) for name, parts in errors.items()},
+        times=runs.times,
+        points=runs.points,
+        cells=runs.cells,
+        retrain=retrain,
+    )
+    worst = max(model.held_out_error, key=model.held_out_error.__getitem__)
+    progress.say(
+        f"Trained on {len(runs)} runs with {fit.basis.rank} modes. The held-out error is "
+        f"{100 * model.held_out_error[worst]:.2g}% in {worst!r}."
+    )
+    return model.with_sensors(runs.sensors) if runs.sensors else model
+
+
+def _coefficients(basis: Basis, runs: Snapshots) -> Array:
+    return np.concatenate([basis.project(block) for block in stacked_blocks(runs)])
+
+
+def _fit_networks(
+    runs: Snapshots,
+    settings: _Settings,
+    rng: np.random.Generator,
+    members: int,
+    training: Training,
+    bayesian: bool = False,
+) -> _Fit:
+    seen, unseen = runs_of.hold_out(runs, rng)
+    inputs, basis = settings.reduce(seen)
+
+    def samples(part: Snapshots) -> Samples:
+        rows = with_time(inputs.scaled(part.parameters, np), part.times, part.times, np)
+        targets = _coefficients(basis, part).reshape(len(rows), -1)
+        return Samples(rows.astype(np.float32), targets.astype(np.float32))
+
+    data, held_out = samples(seen), samples(unseen)
+    sharpness = np.ones(data.inputs.shape[1] + 1)
+    if runs.times is not None:
+        sharpness *= _SHARPNESS_IN_TIME
+        sharpness[-2:] *= _SHARPNESS_IN_TIME
+    with one_thread():
+        weights = fit_means(data, held_out, members, sharpness, training, rng)
+        if bayesian:
+            weights, sds = bayes.fit_posterior(weights, data, training, rng)
+        networks = with_variances(weights, data, rng)
+    if bayesian:
+        networks = bayes.frozen_draws(networks, sds, rng)
+    regression = NetworkRegression(networks, runs.times)
+    return _Fit(inputs, basis, regression, unseen, [(unseen, regression)])
+
+
+def _fit_gaussian_process(runs: Snapshots, settings: _Settings, rng: np.random.Generator) -> _Fit:
+    inputs, basis = settings.reduce(runs)
+    anchors, values = inputs.scaled(runs.parameters, np), _coefficients(basis, runs)
+    with one_thread():
+        kernel = fit_kernel(anchors, values)
+
+    def given(rows: Array) -> GaussianProcess:
+        return GaussianProcess.conditioned(kernel, anchors[rows], values[rows], runs.times)
+
+    fold = rng.permutation(len(runs)) % _FOLDS
+    checks = [(runs.take(fold == each), given(fold != each)) for each in np.unique(fold)]
+    return _Fit(inputs, basis, given(fold >= 0), runs, checks)

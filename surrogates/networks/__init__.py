@@ -1,0 +1,1 @@
+"""Small dense networks, many at once, and their compiled training."""

@@ -1,0 +1,154 @@
+"""Networks that predict a mean and a variance.
+
+The mean is trained first, on the length of its error, and the variance afterwards, on the Gaussian
+likelihood. Trained together, the likelihood lets a network explain hard samples away as noise.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from forward import engine
+from forward.arrays import Array
+from forward.engine import Tensor, tf, tfp
+from surrogates.networks import layers
+from surrogates.networks.layers import Weights
+from surrogates.networks.optimisers import Soap
+from surrogates.networks.training import Training, minimise
+
+_MOST_SAMPLES_CHECKED = 1024
+_VARIANCE_STEPS = 300
+# Relative to each output's mean square error.
+_LEAST_VARIANCE = 0.05
+
+
+class Samples(NamedTuple):
+    """float32 inputs (n, d), and targets (n, outputs) in units that make all errors comparable."""
+
+    inputs: Tensor
+    targets: Tensor
+
+    def at_most(self, count: int, rng: np.random.Generator) -> "Samples":
+        """A random subset."""
+        rows = rng.permutation(len(self.inputs))[:count]
+        return Samples(self.inputs[rows], self.targets[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Networks:
+    """Members that each give a mean and a softplus variance."""
+
+    weights: Weights
+    variance_layer: Tensor
+    variance_unit: Array
+
+    def __call__(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Tensor code: float64 means and variances (members, n, outputs), for inputs (n, d)."""
+        features = layers.features(
+            self.weights, _for_each(tf.cast(inputs, tf.float32), self.weights)
+        )
+        mean = tf.cast(layers.affine(self.weights[-1], features), tf.float64)
+        variance = tf.cast(_relative_variance(self.variance_layer, features), tf.float64)
+        return mean, variance * self.variance_unit
+
+
+def layer_optimisers(weights: Weights) -> list[Soap]:
+    """One per layer."""
+    return [*(Soap() for _ in weights[:-1]), Soap(sides=1)]
+
+
+def misfit(weights: Weights, batch: Sequence[Tensor], training: Training, samples: int) -> Tensor:
+    """The logarithm of each member's mean error length, summed, with the penalties."""
+    inputs, targets = batch
+
+    def at(inputs: Tensor) -> Tensor:
+        return tf.reduce_sum(tf.math.log(_mean_error(weights, inputs, targets)))
+
+    if training.adversarial:
+        loss, slope = tfp.math.value_and_gradient(at, inputs)
+        loss = (loss + at(inputs + training.adversarial * tf.stop_gradient(tf.sign(slope)))) / 2
+    else:
+        loss = at(inputs)
+    usual = 1.2 * (inputs.shape[-1] / samples) ** 2
+    sparsity = min(usual, 3e-3) if training.sparsity is None else training.sparsity
+    return loss + sparsity * sum(tf.reduce_sum(tf.abs(layer[:, :-1])) for layer in weights[:-1])
+
+
+def fit_means(
+    samples: Samples,
+    held_out: Samples,
+    members: int,
+    sharpness: Array,
+    training: Training,
+    rng: np.random.Generator,
+) -> Weights:
+    """Independently trained members.
+
+    Args:
+        sharpness: a factor on the first layer's starting weights, per input and then the bias.
+    """
+    (count, size), outputs = samples.inputs.shape, samples.targets.shape[1]
+    last = int(np.clip(outputs, training.width, 3 * training.width))
+    sizes = [size, *[training.width] * (training.depth - 1), last, outputs]
+    weights = layers.initial(sizes, members, rng)
+    weights[0] *= sharpness[:, None].astype(np.float32)
+    inputs, targets = held_out.at_most(_MOST_SAMPLES_CHECKED, rng)
+    return minimise(
+        lambda weights, batch, _: misfit(weights, batch, training, count),
+        weights,
+        samples,
+        optimisers=layer_optimisers(weights),
+        training=training,
+        rng=rng,
+        held_out_error=lambda weights: _mean_error(weights, _for_each(inputs, weights), targets),
+    )
+
+
+def with_variances(weights: Weights, samples: Samples, rng: np.random.Generator) -> Networks:
+    """Add a layer that predicts each member's squared error from its last hidden layer."""
+
+    def features_and_squares(
+        weights: Weights, inputs: Tensor, targets: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        features = layers.features(weights, _for_each(inputs, weights))
+        return features, (layers.affine(weights[-1], features) - targets) ** 2
+
+    subset = samples.at_most(4 * _MOST_SAMPLES_CHECKED, rng)
+    features, squares = engine.compiled(features_and_squares)(tuple(weights), *subset)
+    unit = squares.mean(axis=1, keepdims=True, dtype=np.float64) + 1e-30
+    length = np.sqrt((features**2).sum(axis=2).mean(axis=1))[:, None, None] + np.float32(1e-6)
+    members = len(features)
+
+    def negative_log_likelihood(layer: Weights, batch: Sequence[Tensor], _: Tensor) -> Tensor:
+        # Every member reads its own features, at the first member's rows.
+        features, squares = (tf.transpose(each[0], (1, 0, 2)) for each in batch)
+        variance = _relative_variance(layer[0], features)
+        return tf.reduce_mean(tf.math.log(variance) + squares / variance) * members / 2
+
+    start = np.zeros_like(weights[-1])
+    start[:, -1] = 0.5
+    (layer,) = minimise(
+        negative_log_likelihood,
+        [start],
+        [each.swapaxes(0, 1).astype(np.float32) for each in (features / length, squares / unit)],
+        optimisers=[Soap(sides=1)],
+        training=dataclasses.replace(Training(), steps=_VARIANCE_STEPS, learning_rate=0.05),
+        rng=rng,
+    )
+    return Networks(weights, np.concatenate([layer[:, :-1] / length, layer[:, -1:]], axis=1), unit)
+
+
+def _relative_variance(layer: Tensor, features: Tensor) -> Tensor:
+    return tf.nn.softplus(layers.affine(layer, features)) + _LEAST_VARIANCE
+
+
+def _mean_error(weights: Weights, inputs: Tensor, targets: Tensor) -> Tensor:
+    squares = tf.reduce_sum((layers.outputs(weights, inputs) - targets) ** 2, axis=2)
+    return tf.reduce_mean(tf.sqrt(squares + 1e-16), axis=1)
+
+
+def _for_each(inputs: Tensor, weights: Weights) -> Tensor:
+    return tf.tile(inputs[None], [weights[0].shape[0], 1, 1])

@@ -1,0 +1,104 @@
+"""Surrogates as single files: NumPy's .npz, with a JSON header and no pickle."""
+
+import dataclasses
+import json
+import os
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from forward.affine import AffineSystem
+from surrogates.modal.basis import Basis
+from surrogates.modal.gaussian_process import GaussianProcess, Kernel
+from surrogates.modal.inputs import Inputs
+from surrogates.modal.model import PodModel, Readout
+from surrogates.modal.regression import NetworkRegression
+from surrogates.networks.fitting import Networks
+from surrogates.reduced.model import ReducedModel
+
+FORMAT = "retrodict surrogate"
+VERSION = 1
+# These classes' names and fields are the format: changing one needs a new version and a migration.
+_KINDS = {
+    kind.__name__: kind
+    for kind in (
+        *(ReducedModel, AffineSystem),
+        *(PodModel, Inputs, Basis, Readout, NetworkRegression, Networks, GaussianProcess, Kernel),
+    )
+}
+
+
+def save(surrogate: PodModel | ReducedModel, path: str | os.PathLike[str]) -> None:
+    """Write one file that loads on either engine. An existing file is replaced only when it is whole."""
+    if not isinstance(surrogate, PodModel | ReducedModel):
+        raise TypeError(
+            f"a {type(surrogate).__name__} cannot be saved. Only trained surrogates can; "
+            "keep a function of your own as source code."
+        )
+    arrays: dict[str, Any] = {}
+    header = {"format": FORMAT, "version": VERSION, "surrogate": _encode(surrogate, arrays)}
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
+        draft = Path(folder) / "draft.npz"
+        np.savez(draft, header=json.dumps(header), allow_pickle=False, **arrays)
+        draft.replace(path)
+
+
+def load(path: str | os.PathLike[str]) -> PodModel | ReducedModel:
+    """A saved surrogate. It predicts as the original did, but has no snapshots to be refined with."""
+    with Path(path).open("rb") as file:
+        try:
+            arrays = np.load(file, allow_pickle=False)
+            header = json.loads(arrays["header"].item())
+            if header["format"] == FORMAT and header["version"] <= VERSION:
+                return _decode(header["surrogate"], arrays)
+            found = f"{header['format']} {header['version']}"
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            EOFError,
+            OSError,
+            NotImplementedError,
+            zipfile.BadZipFile,
+        ) as error:
+            raise ValueError(
+                f"{path} is damaged, or is not a saved surrogate ({error}). Copy or save it again."
+            ) from error
+    raise ValueError(
+        f"{path} has the newer format {found!r}, and this release reads up to version {VERSION}. "
+        "Upgrade retrodict."
+    )
+
+
+def _encode(value: Any, arrays: dict[str, Any]) -> Any:
+    if dataclasses.is_dataclass(value):
+        names = [
+            each.name for each in dataclasses.fields(value) if each.metadata.get("saved", True)
+        ]
+        fields = {name: _encode(getattr(value, name), arrays) for name in names}
+        return {"kind": type(value).__name__, "fields": fields}
+    if isinstance(value, np.ndarray):
+        arrays[key := f"array{len(arrays)}"] = value
+        return {"array": key}
+    if isinstance(value, dict):
+        return {"mapping": {key: _encode(item, arrays) for key, item in value.items()}}
+    if isinstance(value, list | tuple):
+        return [_encode(item, arrays) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decode(value: Any, arrays: Any) -> Any:
+    match value:
+        case {"kind": kind, "fields": fields}:
+            return _KINDS[kind](**{name: _decode(item, arrays) for name, item in fields.items()})
+        case {"array": key}:
+            return arrays[key]
+        case {"mapping": mapping}:
+            return {key: _decode(item, arrays) for key, item in mapping.items()}
+        case list():
+            return tuple(_decode(item, arrays) for item in value)
+    return value
