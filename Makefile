@@ -24,6 +24,8 @@ peers: env
 	.peers/tinyda/bin/pip install -q --no-warn-conflicts tinyda ray 'scipy<1.13' 'matplotlib<3.10' 'pandas<3' 'xarray<2025'
 	$(BIN)/python -m venv .peers/numpyro
 	.peers/numpyro/bin/pip install -q numpyro scipy
+	$(BIN)/python -m venv .peers/pod
+	.peers/pod/bin/pip install -q torch ezyrb pymor
 
 .conda/created: environment.yml
 	$(if $(CONDA),,$(error Install micromamba, mamba or conda, then run make again))

@@ -35,11 +35,12 @@ class Case:
         """A Latin hypercube."""
         return self.at(stats.qmc.LatinHypercube(len(self.box), rng=seed).random(runs or self.runs))
 
-    def test(self, seed: int) -> forward.Snapshots:
+    def test(self, seed: int, runs: int | None = None) -> forward.Snapshots:
         """Fresh parameters; for the dam break, the thesis's even steps."""
+        runs = runs or self.tests
         if self is DAM_BREAK:
-            return self.at(np.linspace(0, 1, self.tests)[:, None])
-        return self.at(np.random.default_rng([seed, 1]).random((self.tests, len(self.box))))
+            return self.at(np.linspace(0, 1, runs)[:, None])
+        return self.at(np.random.default_rng([seed, 1]).random((runs, len(self.box))))
 
     def outside(self) -> forward.Snapshots:
         """One run, half a range above the box in every parameter."""

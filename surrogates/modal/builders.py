@@ -23,6 +23,7 @@ from surrogates.networks.training import Training
 from surrogates.validation import mean_error, relative_errors
 
 _FOLDS = 5
+_IGNORANCE_RANK = 4
 # Fronts that travel need steep features, and densely sampled times can afford them.
 _SHARPNESS_IN_TIME = 3.0
 
@@ -35,7 +36,7 @@ def pod_network(
     rank: int | None = None,
     training: Training | None = None,
 ) -> PodModel:
-    """One network. Its error bars hold within the training range, and need not grow outside it.
+    """One network: the quickest to train, with error bars that ignore gaps between the runs.
 
     `tolerance` and `rank` are those of `pod`. A fifth of the runs is held out.
     """
@@ -183,7 +184,9 @@ def _fit_networks(
         networks = with_variances(weights, data, rng)
     if bayesian:
         networks = bayes.frozen_draws(networks, sds, rng)
-    regression = NetworkRegression(networks, runs.times)
+    box = np.quantile(inputs.scaled(runs.parameters, np), [0, 1], axis=0)
+    signs = rng.choice([-1.0, 1.0], (_IGNORANCE_RANK, basis.rank)) / np.sqrt(_IGNORANCE_RANK)
+    regression = NetworkRegression(networks, runs.times, box, signs * data.targets.std(axis=0))
     return _Fit(inputs, basis, regression, unseen, [(unseen, regression)])
 
 

@@ -111,7 +111,9 @@ class PodModel(TensorModel):
         parts = [
             tf.sqrt(tf.reshape(variance, (count, 1, -1))) * fold,
             tf.einsum(
-                "nkc,sc->nsk", tf.reshape(deviations, (count, -1, fold.shape[1])), tf.constant(fold * readout.calibration[:, 1:])
+                "nkc,sc->nsk",
+                tf.reshape(deviations, (count, -1, fold.shape[1])),
+                tf.constant(fold * readout.calibration[:, 1:]),
             ),
             tf.tile(tf.constant(readout.truncation[None]), [count, 1, 1]),
         ]

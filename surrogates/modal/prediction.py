@@ -39,7 +39,7 @@ class Prediction:
 
     @functools.cached_property
     def epistemic(self) -> Batch:
-        """What it does not know between and beyond them. A single network has none."""
+        """What it does not know between and beyond them."""
         return self._sds(self._variances[1])
 
     @functools.cached_property

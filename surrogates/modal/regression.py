@@ -30,10 +30,18 @@ class Regression(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class NetworkRegression:
-    """A mixture of networks, for which time is one more input."""
+    """A mixture of networks, for which time is one more input.
+
+    Smooth networks can agree, and be wrong together, beyond their training box. So the error there
+    also grows with the square of the distance, to half the snapshots' own spread at half a range.
+    """
 
     networks: Networks
     trained_times: Array | None
+    box: Array
+    """The lowest and the highest training inputs."""
+    ignorance: Array
+    """A factor (rank, modes) with the variances of the training coefficients."""
 
     def __call__(self, inputs: Tensor, times: Array | None) -> Coefficients:
         count = inputs.shape[0]
@@ -44,6 +52,11 @@ class NetworkRegression:
         )
         mean = tf.reduce_mean(means, axis=0)
         deviations = tf.transpose(means - mean, (1, 0, 2, 3)) / np.sqrt(members)
+        low, high = self.box
+        beyond = tf.nn.relu(tf.maximum(low - inputs, inputs - high)) / np.maximum(high - low, 1)
+        size = 2 * tf.reduce_sum(beyond**2, axis=1)[:, None, None, None]
+        ignorance = size * np.repeat(self.ignorance[:, None], mean.shape[1], axis=1)
+        deviations = tf.concat([deviations, ignorance], axis=1)
         return Coefficients(mean, tf.reduce_mean(variances, axis=0), deviations)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from forward.engine import Tensor, tf, tfp
-from surrogates.networks.fitting import Networks, Samples, layer_optimisers, misfit
+from surrogates.networks.fitting import Networks, Samples, layer_optimisers, misfit, penalty
 from surrogates.networks.layers import Weights
 from surrogates.networks.optimisers import Adam
 from surrogates.networks.training import Training, minimise
@@ -24,7 +24,7 @@ def fit_posterior(
     start: Weights, samples: Samples, training: Training, rng: np.random.Generator
 ) -> tuple[Weights, Weights]:
     """The weights' posterior means and sds, from one trained network."""
-    count, depth = len(samples.inputs), len(start)
+    depth = len(start)
     weight = min(1 / samples.targets.size, _MOST_SCATTER / sum(layer.size for layer in start))
 
     def loss(variational: Weights, batch: Sequence[Tensor], seed: Tensor) -> Tensor:
@@ -37,7 +37,9 @@ def fit_posterior(
             tf.reduce_sum(tf.math.log(s) + _log_prior(w)) for s, w in zip(sds, drawn, strict=True)
         )
         # The misfit is the likelihood per datum, with the noise's variance at its optimum.
-        return misfit(drawn, batch, training, count) + weight * divergence
+        return (
+            misfit(drawn, batch, training) + penalty(means, samples, training) + weight * divergence
+        )
 
     variational = minimise(
         loss,

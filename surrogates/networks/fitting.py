@@ -60,21 +60,25 @@ def layer_optimisers(weights: Weights) -> list[Soap]:
     return [*(Soap() for _ in weights[:-1]), Soap(sides=1)]
 
 
-def misfit(weights: Weights, batch: Sequence[Tensor], training: Training, samples: int) -> Tensor:
-    """The logarithm of each member's mean error length, summed, with the penalties."""
+def misfit(weights: Weights, batch: Sequence[Tensor], training: Training) -> Tensor:
+    """The logarithm of each member's mean error length, summed."""
     inputs, targets = batch
 
     def at(inputs: Tensor) -> Tensor:
         return tf.reduce_sum(tf.math.log(_mean_error(weights, inputs, targets)))
 
-    if training.adversarial:
-        loss, slope = tfp.math.value_and_gradient(at, inputs)
-        loss = (loss + at(inputs + training.adversarial * tf.stop_gradient(tf.sign(slope)))) / 2
-    else:
-        loss = at(inputs)
-    usual = 1.2 * (inputs.shape[-1] / samples) ** 2
-    sparsity = min(usual, 3e-3) if training.sparsity is None else training.sparsity
-    return loss + sparsity * sum(tf.reduce_sum(tf.abs(layer[:, :-1])) for layer in weights[:-1])
+    if not training.adversarial:
+        return at(inputs)
+    loss, slope = tfp.math.value_and_gradient(at, inputs)
+    return (loss + at(inputs + training.adversarial * tf.stop_gradient(tf.sign(slope)))) / 2
+
+
+def penalty(weights: Weights, samples: Samples, training: Training) -> Tensor:
+    """The L1 penalty on the hidden layers."""
+    count, size = samples.inputs.shape
+    usual = min(1.2 * (size / count) ** 2, 3e-3)
+    sparsity = usual if training.sparsity is None else training.sparsity
+    return sparsity * sum(tf.reduce_sum(tf.abs(layer[:, :-1])) for layer in weights[:-1])
 
 
 def fit_means(
@@ -90,14 +94,16 @@ def fit_means(
     Args:
         sharpness: a factor on the first layer's starting weights, per input and then the bias.
     """
-    (count, size), outputs = samples.inputs.shape, samples.targets.shape[1]
+    size, outputs = samples.inputs.shape[1], samples.targets.shape[1]
     last = int(np.clip(outputs, training.width, 3 * training.width))
     sizes = [size, *[training.width] * (training.depth - 1), last, outputs]
     weights = layers.initial(sizes, members, rng)
     weights[0] *= sharpness[:, None].astype(np.float32)
     inputs, targets = held_out.at_most(_MOST_SAMPLES_CHECKED, rng)
     return minimise(
-        lambda weights, batch, _: misfit(weights, batch, training, count),
+        lambda weights, batch, _: (
+            misfit(weights, batch, training) + penalty(weights, samples, training)
+        ),
         weights,
         samples,
         optimisers=layer_optimisers(weights),
