@@ -73,6 +73,12 @@ def _outputs_of_run(model: Solver, point: Batch) -> Array:
     return model.run(point).outputs
 
 
+def require_resolution(resolution: object, most: int) -> None:
+    """Refuse a mesh that is not whole, or too large to be meant."""
+    if not isinstance(resolution, int | np.integer) or not 1 <= resolution <= most:
+        raise ValueError(f"resolution is {resolution!r}; expected an integer from 1 to {most}.")
+
+
 def domain_of(model: object) -> Bounds:
     """The open intervals to which a model confines its scalar parameters, if any."""
     return getattr(model, "domain", {})

@@ -66,12 +66,13 @@ def _row_at(name: str, at: Array, points: Array, cells: Any) -> Any:
         nodes, weights = along_line(f"sensor {name!r}", points[order, 0], at[0])
         return sparse.csr_array((weights, ([0, 0], order[nodes])), shape=(1, len(points)))
     distances = np.linalg.norm(points - at, axis=1)
-    if not distances.min() <= _SLACK * np.ptp(points, axis=0).max():
+    nearest = int(distances.argmin())
+    if not distances[nearest] <= _SLACK * np.ptp(points, axis=0).max():
         raise ValueError(
             f"sensor {name!r} at {at} is on no node, and only lines and triangles are "
-            f"interpolated. The nearest is node={distances.argmin()}, at {points[distances.argmin()]}."
+            f"interpolated. The nearest is node={nearest}, at {points[nearest]}."
         )
-    return Sensor("", node=int(distances.argmin())).row(name, len(points), None, None)
+    return Sensor("", node=nearest).row(name, len(points), None, None)
 
 
 def along_line(what: str, grid: Array, at: float) -> tuple[NDArray[np.intp], Array]:

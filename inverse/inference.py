@@ -65,16 +65,14 @@ class Inference:
         if not self.problem.has_solver:
             return self._without_solver(surrogate)
         if isinstance(surrogate, str):
-            surrogate = self._reduced_model()
+            reducible = isinstance(self.problem.model, AffineModel)
+            return self._through(self._reduced_model()) if reducible else self._model_itself()
         return self._model_itself() if surrogate is None else self._through(surrogate)
 
-    def _reduced_model(self) -> Surrogate | None:
-        model = self.problem.model
-        if not isinstance(model, AffineModel):
-            return None
+    def _reduced_model(self) -> Surrogate:
         progress.say("Surrogate: a reduced basis, since the model exposes its operators.")
         reduced = greedy_basis(
-            model,
+            self.problem.model,
             self.problem.prior.bounds(),
             size=int(min(_FIRST_BASIS, self.budget.left)),
             seed=int(self.rng.integers(2**31)),
@@ -84,7 +82,7 @@ class Inference:
 
     def _through(self, surrogate: Surrogate) -> str:
         """Sample and audit, improving the surrogate for as long as that pays."""
-        given, last_spread = surrogate, math.inf
+        self.notes["surrogate"], last_spread = type(surrogate).__name__, math.inf
         for attempt in range(_MAX_AUDITS):
             target = self._sharpened(surrogate)
             ladder = self._tempered(target)
@@ -93,19 +91,20 @@ class Inference:
             report = audit(chains, ladder, draws.points, self._solver, attempt, self.rng)
             progress.say(str(report))
             self.notes |= {"audits": attempt + 1, "audit_bound": report.bound}
-            self.notes["surrogate"] = type(given).__name__
             paying, last_spread = report.spread < last_spread / 2, report.spread
             if report.passed or attempt == _MAX_AUDITS - 1:
                 break
             if self.exact and report.correctable and report.spread < _EASILY_CORRECTED:
                 break
-            refining = isinstance(surrogate, Refinable) and (paying or report.hidden)
-            if refining and (refined := surrogate.refined(report.lessons)) is not surrogate:
+            refined = surrogate
+            if isinstance(surrogate, Refinable) and (paying or report.hidden):
+                refined = surrogate.refined(report.lessons)
+            if refined is not surrogate:
                 progress.say(f"Refined the surrogate with {len(report.lessons)} of those solves.")
                 surrogate = refined
-            elif paying and report.spread > _EASILY_CORRECTED and self._has_finite_errors(report):
+            elif paying and _worth_recalibrating(report):
                 progress.say("Removing the surrogate's bias.")
-                surrogate = self._recalibrated(given, report)
+                surrogate = self._recalibrated(surrogate, report)
             else:
                 break
         # A surrogate that needed its bias removed has forfeited the benefit of the doubt.
@@ -140,13 +139,10 @@ class Inference:
         scores = self.problem.score(points.values, erring[:, target.observed])
         return float(np.maximum(scores - points.log_likelihood, -1e100).std())
 
-    def _has_finite_errors(self, report: Audit) -> bool:
-        return bool(np.isfinite(report.solved.outputs).all())
-
     def _recalibrated(self, surrogate: Surrogate, report: Audit) -> Surrogate:
-        claimed = TensorTarget(self.problem, surrogate).evaluate(report.solved.z).outputs
         true = report.solved.outputs[:, self._solver.columns(surrogate.outputs)]
-        return Recalibrated(surrogate, true - claimed)
+        parameters = self.problem.parameters(report.solved.values)
+        return Recalibrated(surrogate, parameters, true - report.claimed.outputs)
 
     def _corrected(self, chains: Chains, report: Audit) -> str:
         """Exact draws by the first correction that works, or else without the surrogate."""
@@ -206,3 +202,9 @@ class Inference:
 
     def _keep(self, draws: Draws) -> None:
         self.draws = draws
+
+
+def _worth_recalibrating(report: Audit) -> bool:
+    """Whether the errors at the posterior's own draws stand in the way of a cheap correction."""
+    tolerable = _EASILY_CORRECTED if report.correctable else LIMIT
+    return report.spread > tolerable and bool(np.isfinite(report.solved.outputs).all())

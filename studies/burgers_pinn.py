@@ -24,7 +24,10 @@ LOW, HIGH = np.float32([0, 1]), np.float32([1.5, 5])
 
 def network(weights: layers.Weights, xt: Tensor) -> Tensor:
     """The velocity at points of shape (1, n, 2)."""
-    return layers.outputs(weights, 4 * (xt - LOW) / (HIGH - LOW) - 2)[..., 0]
+    values = 4 * (xt - LOW) / (HIGH - LOW) - 2
+    for layer in weights[:-1]:
+        values = tf.tanh(values @ layer[:, :-1] + layer[:, -1:])
+    return (values @ weights[-1][:, :-1] + weights[-1][:, -1:])[..., 0]
 
 
 def residual(weights: layers.Weights, xt: Tensor) -> Tensor:

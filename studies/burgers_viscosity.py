@@ -64,7 +64,7 @@ def main() -> None:
         )
         draws, label = result.posterior["viscosity"].values.ravel(), f"{surrogate}, {sampler}"
         print(
-            f"{label}: {draws.mean():.6f} ± {draws.std():.6f} in {result.attrs['full_solves']} solves"
+            f"{label}: {draws.mean():.6f} ± {draws.std():.6f}, {result.attrs['full_solves']} runs"
         )
         axes.hist(draws, bins=25, density=True, histtype="step", label=label)
     result.to_netcdf(options.out / "result.nc")

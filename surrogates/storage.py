@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from forward.affine import AffineSystem
+from surrogates.inputs import Inputs
 from surrogates.modal.basis import Basis
 from surrogates.modal.gaussian_process import GaussianProcess, Kernel
-from surrogates.modal.inputs import Inputs
 from surrogates.modal.model import PodModel, Readout
 from surrogates.modal.regression import NetworkRegression
 from surrogates.networks.fitting import Networks
@@ -32,7 +32,7 @@ _KINDS = {
 
 
 def save(surrogate: PodModel | ReducedModel, path: str | os.PathLike[str]) -> None:
-    """Write one file that loads on either engine. An existing file is replaced only when it is whole."""
+    """Write one file that loads on either engine. An old one stays until the new one is whole."""
     if not isinstance(surrogate, PodModel | ReducedModel):
         raise TypeError(
             f"a {type(surrogate).__name__} cannot be saved. Only trained surrogates can; "
@@ -48,7 +48,7 @@ def save(surrogate: PodModel | ReducedModel, path: str | os.PathLike[str]) -> No
 
 
 def load(path: str | os.PathLike[str]) -> PodModel | ReducedModel:
-    """A saved surrogate. It predicts as the original did, but has no snapshots to be refined with."""
+    """A saved surrogate. It predicts as the original did, but cannot be refined."""
     with Path(path).open("rb") as file:
         try:
             arrays = np.load(file, allow_pickle=False)

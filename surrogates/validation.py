@@ -10,7 +10,7 @@ import numpy as np
 from forward import engine, progress
 from forward.arrays import Array, Batch
 from forward.names import require_known
-from forward.snapshots.container import Snapshots
+from forward.snapshots.container import Snapshots, same_times
 from surrogates.modal.basis import stacked_blocks
 from surrogates.modal.model import PodModel
 from surrogates.modal.runs import in_parts, with_fields
@@ -42,7 +42,7 @@ class Validation:
         )
 
     def plot(self) -> Any:
-        """A Matplotlib figure: each run's error above the floor, and real against stated coverage."""
+        """A Matplotlib figure of each run's error, and of real against stated coverage."""
         from matplotlib import pyplot
         from scipy.special import erf
 
@@ -110,7 +110,7 @@ def _fields(model: PodModel, snapshots: Snapshots) -> Iterator[_Comparison]:
             raise ValueError(
                 f"{name!r} has shape {shape} per run; the surrogate's is {(*leading, size)}."
             )
-    if model.times is not None and not np.allclose(model.times, snapshots.times):
+    if not same_times(model.times, snapshots.times):
         raise ValueError("the snapshots have other times than the surrogate.")
     with progress.bar("validating", len(snapshots), unit="run") as bar:
         for part in in_parts(snapshots):

@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from forward.arrays import Batch
 from forward.burgers import exact
-from forward.model import Run, Solver
+from forward.model import Run, Solver, require_resolution
 from forward.names import distinct
 from forward.sensors import Sensor, along_line
 
@@ -42,10 +41,7 @@ class Burgers(Solver):
         sensors: Mapping[str, tuple[float, float]] | None = None,
         inflow: bool = False,
     ) -> None:
-        if not isinstance(resolution, Integral) or not 1 <= resolution <= _MAX_RESOLUTION:
-            raise ValueError(
-                f"resolution is {resolution!r}; expected an integer from 1 to {_MAX_RESOLUTION}."
-            )
+        require_resolution(resolution, _MAX_RESOLUTION)
         self.sensors = dict(sensors or _DEFAULT_SENSORS)
         self.outputs = distinct(self.sensors, "sensor")
         self.parameters = ("viscosity", "inflow") if inflow else ("viscosity",)

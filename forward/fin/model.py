@@ -3,11 +3,11 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 from forward.affine import AffineModel
 from forward.fin.geometry import REGIONS, triangulate
+from forward.model import require_resolution
 from forward.names import distinct
 from forward.sensors import interpolation
 
@@ -35,10 +35,7 @@ class ThermalFin(AffineModel):
         biot: float = 0.1,
         sensors: Mapping[str, tuple[float, float]] | None = None,
     ) -> None:
-        if not isinstance(resolution, Integral) or not 1 <= resolution <= _MAX_RESOLUTION:
-            raise ValueError(
-                f"resolution is {resolution!r}; expected an integer from 1 to {_MAX_RESOLUTION}."
-            )
+        require_resolution(resolution, _MAX_RESOLUTION)
         if not 0 < biot < math.inf:
             raise ValueError(f"biot is {biot}; it must be positive, or no heat can leave the fin.")
         sensors = sensors or {}

@@ -167,6 +167,14 @@ def require_finite(values: Array, field: str, run: str) -> None:
         )
 
 
+def same_times(times: Array | None, others: Array | None) -> bool:
+    """Whether both are steady, or have the same times to a millionth of a step."""
+    if times is None or others is None:
+        return times is others
+    slack = 1e-6 * np.diff(others).min(initial=np.inf)
+    return times.shape == others.shape and bool((abs(times - others) <= slack).all())
+
+
 def _ascending(times: ArrayLike) -> Array:
     array = np.asarray(times, dtype=np.float64)
     if array.ndim != 1 or not np.isfinite(array).all() or (np.diff(array) <= 0).any():

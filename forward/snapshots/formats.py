@@ -9,7 +9,6 @@ import numpy as np
 
 from forward.arrays import Array
 
-_TIME_NAMES = ("times", "time", "t")
 _SIMPLICES = ("tetra", "triangle", "line")
 
 
@@ -44,6 +43,10 @@ def read_run(path: Path, times: Array | None) -> FileRun:
     return run._replace(fields=fields, times=times)
 
 
+def _is_time(name: str) -> bool:
+    return name == "t" or name.lower() in ("time", "times")  # T is a temperature
+
+
 def _npy(path: Path) -> FileRun:
     return FileRun({"field": np.load(path)})
 
@@ -53,7 +56,7 @@ def _npz(path: Path) -> FileRun:
         arrays = {name: values for name, values in archive.items() if values.dtype.kind in "fiu"}
     points = arrays.pop("points", None)
     cells = arrays.pop("cells", arrays.pop("triangles", None))
-    times = [arrays.pop(name) for name in list(arrays) if name.lower() in _TIME_NAMES]
+    times = [arrays.pop(name) for name in list(arrays) if _is_time(name)]
     return FileRun(arrays, times[0] if times and times[0].ndim else None, points, cells)
 
 
@@ -71,7 +74,7 @@ def open_netcdf(path: Path) -> Any:
 
 def from_dataset(dataset: Any) -> FileRun:
     """One run from an xarray dataset, whatever the order of its dimensions."""
-    time = next((name for name in dataset.dims if name.lower() in _TIME_NAMES), None)
+    time = next((name for name in dataset.dims if _is_time(name)), None)
     dataset = dataset.transpose(*([time] if time else []), ...)
     variables = {
         name: variable
@@ -165,7 +168,7 @@ def _components(
 ) -> dict[str, Array]:
     """Scalar fields: a vector ``v`` becomes ``v_0``, ``v_1`` and so on."""
     joined = {name: np.concatenate(blocks) for name, blocks in in_cells.items()}
-    fields = {}
+    fields: dict[str, Array] = {}
     for name, values in (joined | dict(at_points)).items():
         columns = values.reshape(len(values), -1).T
         labels = [name] if len(columns) == 1 else [f"{name}_{i}" for i in range(len(columns))]

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from forward import progress
 from forward.arrays import Array
 from forward.names import listing, require_known
-from forward.snapshots.container import Location, Snapshots, require_finite
+from forward.snapshots.container import Location, Snapshots, require_finite, same_times
 from forward.snapshots.formats import (
     READERS,
     FileRun,
@@ -140,7 +140,7 @@ def _joined(loaders: Loaders, table: Table) -> tuple[Loaders, dict[str, Array]]:
         row = rows.get(plain(run), {})
         if not row:
             raise ValueError(
-                f"run {run!r} has no parameters; the table has {listing(list(table), 5) or 'no runs'}. "
+                f"run {run!r} has no parameters; the table has {listing(table, 5) or 'none'}. "
                 "Add a row of that name, or leave the file out."
             )
         if lacking := [name for name in names if not math.isfinite(row.get(name, math.nan))]:
@@ -185,12 +185,10 @@ def _snapshots(
 def _require_alike(
     run: FileRun, name: str, first: FileRun, first_name: str, fields: Iterable[str]
 ) -> None:
-    times, expected = (np.empty(0) if each.times is None else each.times for each in (run, first))
-    slack = 1e-6 * np.diff(expected).min(initial=np.inf)
-    if times.shape != expected.shape or (abs(times - expected) > slack).any():
+    if not same_times(run.times, first.times):
         raise ValueError(
-            f"run {name!r} has other times than run {first_name!r} ({len(times)} and "
-            f"{len(expected)}). All runs need the same times; did that one stop early?"
+            f"run {name!r} has other times than run {first_name!r}. "
+            "All runs need the same times; did one of them stop early?"
         )
     for field in fields:
         if field not in run.fields:

@@ -25,8 +25,7 @@ started = time.perf_counter()
 runs = forward.Snapshots.read(sys.argv[1], sys.argv[1] + "/runs.csv")
 model = surrogates.pod_gp(runs, seed=0)
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-print(f"10 GB in 1,250 files, read and fitted by pod_gp: {peak:.2f} GB, {time.perf_counter() - started:.0f} s,",
-      f"rank {model.basis.rank}, held-out error {model.held_out_error['field']:.1e}")
+print(f"10 GB read and fitted by pod_gp: {peak:.2f} GB, {time.perf_counter() - started:.0f} s")
 """
 
 
@@ -102,7 +101,8 @@ def decomposition(data: Path, scratch: Path) -> None:
         np.linalg.norm(each) / np.linalg.norm(values) for each in (missed, values[basis.rank :])
     ]
     print(
-        f"rank {basis.rank}: pod {ours:.2f} s, error {errors[0]:.3e}; SVD {min(times):.2f} s, {errors[1]:.3e}"
+        f"rank {basis.rank}: pod {ours:.2f} s, error {errors[0]:.3e}; "
+        f"SVD {min(times):.2f} s, {errors[1]:.3e}"
     )
 
 

@@ -143,10 +143,10 @@ def _time_count(snapshots: Snapshots) -> int:
 
 def _statistics(snapshots: Snapshots, count: int) -> tuple[Array, Array, float]:
     """Each node's mean and scale, and the sum of squares of the centred and scaled snapshots."""
-    origin, total, squares = None, 0.0, 0.0
+    # Measured from the first snapshot, a large datum cancels no digits.
+    origin = next(stacked_blocks(snapshots.take([0])))[0, 0]
+    total, squares = np.zeros((2, len(origin)))
     for block in stacked_blocks(snapshots):
-        # Measured from the first snapshot, a large datum cancels no digits.
-        origin = block[0, 0].copy() if origin is None else origin
         block -= origin
         total += block.sum(axis=(0, 1))
         squares += np.einsum("rtn,rtn->n", block, block)

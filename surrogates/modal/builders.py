@@ -1,19 +1,20 @@
 """From snapshots to a calibrated surrogate: a network, an ensemble, a BNN or a GP."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from forward import engine, progress
 from forward.arrays import Array
 from forward.snapshots.container import Snapshots
 from forward.threads import one_thread
+from surrogates.inputs import Inputs
 from surrogates.modal import runs as runs_of
 from surrogates.modal.basis import Basis, pod, stacked_blocks
 from surrogates.modal.gaussian_process import MAX_RUNS, GaussianProcess, fit_kernel
-from surrogates.modal.inputs import Inputs
 from surrogates.modal.model import PodModel
 from surrogates.modal.regression import Coefficients, NetworkRegression, Regression, with_time
 from surrogates.modal.uncertainty import calibration, truncation_factor
@@ -77,7 +78,7 @@ def pod_bnn(
 def pod_gp(
     snapshots: Snapshots, *, seed: int, tolerance: float | None = None, rank: int | None = None
 ) -> PodModel:
-    """A Gaussian process, for few runs. It trains on all of them, and calibrates by cross-validation."""
+    """A Gaussian process, for few runs. It trains on all, and calibrates by cross-validation."""
     if len(snapshots) > MAX_RUNS:
         raise ValueError(
             f"pod_gp takes up to {MAX_RUNS} runs, not {len(snapshots)}; use pod_ensemble."
@@ -103,7 +104,7 @@ class _Fit:
     regression: Regression
     truncated: Snapshots
     """The runs that show what the basis misses."""
-    checks: list[tuple[Snapshots, Regression]]
+    checks: Sequence[tuple[Snapshots, Regression]]
     """Runs, each set with a regression that has not seen it."""
 
 
@@ -118,7 +119,7 @@ def _build(snapshots: Snapshots, fitter: Fitter, settings: _Settings) -> PodMode
 
     def held_out() -> Iterator[tuple[Snapshots, Coefficients]]:
         for unseen, regression in fit.checks:
-            predict = engine.batched(lambda x, f=regression: tuple(f(x, runs.times)))  # type: ignore[misc]
+            predict = engine.batched(lambda x, f=regression: tuple(f(x, runs.times)))
             for part in runs_of.in_parts(unseen):
                 predicted = Coefficients(*predict(fit.inputs.scaled(part.parameters, np)))
                 stacked = fit.basis.expand(predicted.mean)
@@ -129,7 +130,7 @@ def _build(snapshots: Snapshots, fitter: Fitter, settings: _Settings) -> PodMode
 
     def retrain(new: Snapshots) -> PodModel | None:
         more = runs_of.extended(runs, new)
-        return more and _build(more, fitter, settings)
+        return None if more is None else _build(more, fitter, settings)
 
     model = PodModel(
         inputs=fit.inputs,
@@ -196,7 +197,7 @@ def _fit_gaussian_process(runs: Snapshots, settings: _Settings, rng: np.random.G
     with one_thread():
         kernel = fit_kernel(anchors, values)
 
-    def given(rows: Array) -> GaussianProcess:
+    def given(rows: NDArray[np.bool_]) -> GaussianProcess:
         return GaussianProcess.conditioned(kernel, anchors[rows], values[rows], runs.times)
 
     fold = rng.permutation(len(runs)) % _FOLDS

@@ -23,7 +23,7 @@ class Cut(NamedTuple):
     rank: int
 
     def count(self, squares: Array, lost: float = 0.0) -> int:
-        """How many of these descending squared singular values to keep, if `lost` is gone already."""
+        """How many of these descending squared values to keep, if `lost` is gone already."""
         # Summed from the small end, the tails keep their digits.
         tails = np.cumsum(squares[::-1])[::-1] + lost
         return int(np.clip((tails > self.tolerance * self.energy).sum(), 1, self.rank))
@@ -93,7 +93,7 @@ def _leading(matrix: Array, cut: Cut, lost: float = 0.0) -> Modes:
     wide = len(matrix) < matrix.shape[1]
     squares, vectors = np.linalg.eigh(matrix @ matrix.T if wide else matrix.T @ matrix)
     squares = np.where(squares > 1e-15 * squares[-1], squares, 0)[::-1]
-    count = min(cut.count(squares, lost), max(np.count_nonzero(squares), 1))
+    count = min(cut.count(squares, lost), max(int(np.count_nonzero(squares)), 1))
     values, modes = np.sqrt(squares[:count]), vectors.T[::-1][:count].copy()
     if wide:
         modes = (modes / values[:, None]) @ matrix

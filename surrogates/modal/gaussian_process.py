@@ -9,6 +9,7 @@ import numpy as np
 from forward import progress
 from forward.arrays import Array
 from forward.engine import Tensor, tf
+from forward.snapshots.container import same_times
 from surrogates.modal.regression import Coefficients
 
 MAX_RUNS = 2000
@@ -95,7 +96,7 @@ class GaussianProcess:
     def _at(self, times: Array | None, array: Array) -> Array:
         from scipy.interpolate import CubicSpline
 
-        if times is None or np.array_equal(times, self.trained_times):
+        if times is None or same_times(times, self.trained_times) or array.shape[-2] == 1:
             return array
         return CubicSpline(self.trained_times, array, axis=-2)(times)
 

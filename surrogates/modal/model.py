@@ -17,8 +17,8 @@ from forward.model import valid_batch
 from forward.names import distinct, require_known
 from forward.sensors import Sensor
 from forward.snapshots.container import Snapshots
+from surrogates.inputs import Inputs
 from surrogates.modal.basis import Basis
-from surrogates.modal.inputs import Inputs
 from surrogates.modal.prediction import Prediction
 from surrogates.modal.regression import Coefficients, Regression
 
@@ -145,5 +145,6 @@ class PodModel(TensorModel):
             raise ValueError(f"sensor {name!r} has a time, but the snapshots are steady.")
         if self.times is not None and (time is None or not self.times[0] <= time <= self.times[-1]):
             raise ValueError(
-                f"sensor {name!r} has time={time}; expected {self.times[0]:g} to {self.times[-1]:g}."
+                f"sensor {name!r} has time={time}; the snapshots run from "
+                f"{self.times[0]:g} to {self.times[-1]:g}."
             )

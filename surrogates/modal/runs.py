@@ -11,7 +11,7 @@ import numpy as np
 from forward import engine
 from forward.arrays import Array, Batch
 from forward.sensors import Sensor
-from forward.snapshots.container import Snapshots
+from forward.snapshots.container import Snapshots, same_times
 from forward.snapshots.streamed import Streamed
 
 _FEWEST_RUNS = 4
@@ -29,7 +29,7 @@ def trainable(snapshots: Snapshots) -> Snapshots:
     for run in np.flatnonzero(first_with != np.arange(len(snapshots)))[:1]:
         raise ValueError(
             f"runs {snapshots.names[first_with[run]]!r} and {snapshots.names[run]!r} are "
-            "duplicates: they have the same parameters. Keep one, or add the parameter that differs."
+            "duplicates, with the same parameters. Keep one, or add the parameter that differs."
         )
     return with_fields(snapshots)
 
@@ -57,7 +57,7 @@ def extended(runs: Snapshots, new: Snapshots) -> Snapshots | None:
     shapes = {name: field.shape[1:] for name, field in new.fields.items()}
     if any(shapes.get(name) != field.shape[1:] for name, field in runs.fields.items()):
         return None
-    if runs.times is not None and not np.allclose(runs.times, new.times):
+    if not same_times(runs.times, new.times):
         return None
     both = copy.copy(runs)
     both.parameters = {

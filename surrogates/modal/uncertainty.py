@@ -61,12 +61,13 @@ def calibration(
             others = aleatoric + (truncation[:, at] ** 2).sum(axis=0)
             values = np.reshape([(errors / HALF_WIDTH) ** 2, others, epistemic], (3, -1))
             samples[name].append(values[:, :: values.shape[1] // _VALUES_CHECKED + 1])
-    return {name: _factors(*np.hstack(parts), runs=count) for name, parts in samples.items()}
+    return {name: _factors(np.hstack(parts), count) for name, parts in samples.items()}
 
 
-def _factors(needed: Array, others: Array, epistemic: Array, runs: int) -> tuple[float, float]:
+def _factors(variances: Array, runs: int) -> tuple[float, float]:
     from scipy import stats
 
+    needed, others, epistemic = variances
     overall = np.quantile(needed / (others + epistemic + 1e-300), LEVEL)
     # Few runs determine a factor poorly, which widens the interval as in Student's t.
     widening = float(stats.t.ppf((1 + LEVEL) / 2, runs) / HALF_WIDTH)

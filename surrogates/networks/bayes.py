@@ -56,7 +56,7 @@ def fit_posterior(
 
 
 def frozen_draws(centre: Networks, sds: Weights, rng: np.random.Generator) -> Networks:
-    """Fixed draws of the weights, so that a likelihood is one function. Opposite pairs keep their mean."""
+    """Fixed draws of the weights, in opposite pairs, so that a likelihood is one function."""
     drawn = []
     for mean, sd in zip(centre.weights, sds, strict=True):
         offsets = sd * rng.standard_normal((_PAIRS_OF_DRAWS, *sd.shape[1:]), dtype=np.float32)

@@ -36,6 +36,20 @@ def test_a_constant_bias_is_removed_without_giving_up_the_surrogate():
     case.check(result)
 
 
+def test_a_wrong_slope_is_removed_too():
+    model = forward.from_function(lambda angle: [np.sin(angle)], ["angle"], ["height"])
+    linear = forward.from_tensor_function(lambda angle: [angle], ["angle"], ["height"])
+    prior = inverse.Prior({"angle": inverse.Uniform(0, 1)})
+    problem = inverse.Problem(model, prior, inverse.Observations({"height": 0.5}, noise=0.05))
+    result = inverse.sample(problem, surrogate=linear, seed=3)
+    assert result.attrs["full_solves"] < 2000
+    angle = np.linspace(0, 1, 2001)
+    weights = np.exp(-0.5 * ((np.sin(angle) - 0.5) / 0.05) ** 2)
+    mean = np.average(angle, weights=weights)
+    sd = np.sqrt(np.average((angle - mean) ** 2, weights=weights))
+    assert_moments(result.posterior["angle"], mean, sd)
+
+
 def test_an_error_far_from_any_mass_is_searched_and_forgiven():
     case = wrong_surrogates.Case(
         wrong_surrogates.curved, lambda xp, x, y: [0.0, 0.0, 5 + 5 * xp.tanh(20 * (y - 1))]

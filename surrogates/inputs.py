@@ -20,11 +20,11 @@ class Inputs:
     spread: Array
 
     @classmethod
-    def fit(cls, parameters: Batch) -> "Inputs":
+    def fit(cls, parameters: Batch, logarithms: bool = True) -> "Inputs":
         """The scaling of these runs."""
         shapes = {name: values.shape[1:] for name, values in parameters.items()}
         logarithmic = tuple(
-            name for name, values in parameters.items() if _prefers_logarithm(values)
+            name for name, values in parameters.items() if logarithms and _prefers_logarithm(values)
         )
         plain = cls(shapes, logarithmic, np.zeros(1), np.ones(1)).scaled(parameters, np)
         centre, varies = plain.mean(axis=0), np.ptp(plain, axis=0) > 0
