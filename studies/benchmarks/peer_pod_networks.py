@@ -32,7 +32,8 @@ def pymor(inputs: np.ndarray, snapshots: np.ndarray, rank: int) -> Predictor:
     from pymor.vectorarrays.numpy import NumpyVectorSpace
 
     modes = pod(NumpyVectorSpace.from_numpy(snapshots.T), modes=rank, method="qr_svd")[0].to_numpy()
-    network = NeuralNetworkRegressor(restarts=0, epochs=300).fit(inputs, snapshots @ modes)
+    epochs = 300 if len(inputs) < 1000 else 30  # of twenty iterations each
+    network = NeuralNetworkRegressor(restarts=0, epochs=epochs).fit(inputs, snapshots @ modes)
     return lambda x: np.reshape(network.predict(x), (len(x), -1)) @ modes.T
 
 

@@ -13,6 +13,7 @@ type Modes = tuple[Array, Array]
 
 _SVD_WORK = 5e8
 _OVERSAMPLING = 8
+_STACK_GROWTH_BYTES = 2**27
 
 
 class Cut(NamedTuple):
@@ -45,15 +46,17 @@ def two_step(blocks: Blocks, shape: tuple[int, int], cut: Cut, rng: np.random.Ge
         nonlocal lost
         energy = float(np.vdot(rows, rows))
         allowance = cut.tolerance * share / 10
-        values, modes = _leading(rows, Cut(cut.energy, allowance, 2 * cut.rank))
+        values, modes = _leading(rows, Cut(cut.energy, allowance, cut.rank * 5 // 4 + _OVERSAMPLING))
         lost += min(max(energy - (values**2).sum(), 0), allowance * cut.energy)
         return values[:, None] * modes
 
+    room = limit = min(500, _STACK_GROWTH_BYTES // (8 * shape[1]))
     for block in blocks():
         share = len(block) / shape[0]
         stack = np.vstack([stack, compressed(block, share)])
-        if len(stack) > min(4 * cut.rank, 1000):
+        if len(stack) > limit:
             stack = compressed(stack, share)
+            limit = len(stack) + room
     return _leading(stack, cut, lost)
 
 

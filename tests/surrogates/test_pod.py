@@ -22,6 +22,7 @@ def pulses(x, runs=30, times=8, **settings):
 @pytest.mark.parametrize("method", decompositions.METHODS)
 def test_every_method_matches_the_svd_at_the_smallest_rank(method, nodes, gram, monkeypatch):
     monkeypatch.setattr(basis_module, "_BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(decompositions, "_STACK_GROWTH_BYTES", 40_000)
     monkeypatch.setattr(decompositions, "_SVD_WORK", 0 if gram else np.inf)
     runs = pulses(np.linspace(0, 1, nodes))
     u = runs.fields["u"].reshape(-1, nodes)
