@@ -119,6 +119,8 @@ def _read_parameters(path: Location) -> Table:
     numeric = {
         k: column for k, column in columns.items() if not all(map(math.isnan, column.values()))
     }
+    if remarks := [name for name in columns if name not in numeric]:
+        progress.say(f"No numbers in the columns {listing(remarks)}: left out.")
     runs = next(iter(columns.values()))
     return {run: {name: column[run] for name, column in numeric.items()} for run in runs}
 
