@@ -46,7 +46,9 @@ def two_step(blocks: Blocks, shape: tuple[int, int], cut: Cut, rng: np.random.Ge
         nonlocal lost
         energy = float(np.vdot(rows, rows))
         allowance = cut.tolerance * share / 10
-        values, modes = _leading(rows, Cut(cut.energy, allowance, cut.rank * 5 // 4 + _OVERSAMPLING))
+        values, modes = _leading(
+            rows, Cut(cut.energy, allowance, cut.rank * 5 // 4 + _OVERSAMPLING)
+        )
         lost += min(max(energy - (values**2).sum(), 0), allowance * cut.energy)
         return values[:, None] * modes
 
