@@ -18,6 +18,8 @@ type Matrix = Any
 """A dense array or a SciPy sparse one."""
 type Solve = Callable[[Array], Array]
 
+_ROUND_OFF = 1e-12
+
 
 @dataclass(frozen=True, eq=False)
 class AffineSystem:
@@ -41,8 +43,8 @@ class AffineSystem:
 
 
 def coefficients(values: Array) -> Array:
-    """The weight of each term: one for A₀, then the parameters."""
-    return np.concatenate([[1.0], values])
+    """The weight of each term: one for A₀, then the parameters, along the last axis."""
+    return np.concatenate([np.ones_like(values[..., :1]), values], axis=-1)
 
 
 class AffineModel(Solver):
@@ -66,6 +68,11 @@ class AffineModel(Solver):
         """A solver for A(z): one full solve. Unless kept, it is valid until the next call."""
         cholesky = SparseCholesky(self.system.terms) if keep else self._cholesky
         return cholesky.factorise(coefficients(values))
+
+    @functools.cached_property
+    def semidefinite(self) -> bool:
+        """Whether every term is symmetric and positive semidefinite, as a certified bound needs."""
+        return all(map(_is_semidefinite, self.system.terms))
 
     def solve(self, point: Batch) -> Run:
         state = self.factorise(self._values(point))(self.system.load)
@@ -103,6 +110,17 @@ class AffineModel(Solver):
     def _cholesky(self) -> SparseCholesky:
         return SparseCholesky(self.system.terms)
 
-    def __getstate__(self) -> dict[str, Any]:
-        # Workers get plain matrices, and build their own PETSc objects.
-        return {key: value for key, value in vars(self).items() if key != "_cholesky"}
+
+def _is_semidefinite(term: Matrix) -> bool:
+    from scipy import sparse
+    from scipy.sparse.linalg import splu
+
+    slack = _ROUND_OFF * abs(term).max()
+    if abs(term - term.T).max() > slack:
+        return False
+    if (abs(term).sum(axis=1) <= 2 * term.diagonal() + slack).all():
+        return True  # by Gershgorin's discs, which spares most meshes a factorisation
+    shifted = sparse.csc_array(term + slack * sparse.eye_array(term.shape[0]))
+    factors = splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    # Without row exchanges, the pivots have the eigenvalues' signs.
+    return bool((factors.perm_r == factors.perm_c).all() and (factors.U.diagonal() > 0).all())

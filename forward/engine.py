@@ -5,6 +5,7 @@ unchanged on both. They load at first use, which keeps importing the packages qu
 """
 
 import contextlib
+import contextvars
 import functools
 import gc
 import os
@@ -86,6 +87,17 @@ def _hidden(*modules: str) -> Iterator[None]:
             del sys.modules[module]
 
 
+@functools.cache
+def _numpy_tf() -> Any:
+    _modules()
+    from tensorflow_probability.python.internal.backend import numpy
+
+    return numpy.v2
+
+
+_interpreting = contextvars.ContextVar("interpreting", default=False)
+
+
 class _Deferred:
     """Stands for a module of the engine until one of its attributes is asked for."""
 
@@ -95,6 +107,8 @@ class _Deferred:
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("_"):
             raise AttributeError(attribute)
+        if self._module == "tf" and _interpreting.get():
+            return getattr(_numpy_tf(), attribute)
         return getattr(getattr(_modules(), self._module), attribute)
 
 
@@ -131,6 +145,16 @@ def batched(function: Callable[..., Any]) -> Callable[..., Any]:
         return _map(lambda *pieces: np.concatenate(pieces)[:length], *parts)
 
     return run
+
+
+@contextlib.contextmanager
+def interpreted() -> Iterator[None]:
+    """Run ``tf`` code on NumPy arrays, for a function that is used too briefly to compile."""
+    token = _interpreting.set(True)
+    try:
+        yield
+    finally:
+        _interpreting.reset(token)
 
 
 def on_host(

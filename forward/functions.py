@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from forward import engine
 from forward.arrays import Array, Batch
+from forward.caching import TravelsLight
 from forward.engine import Tensor, tf
 from forward.model import Run, Solver, valid_batch
 from forward.names import distinct, listing
@@ -26,7 +27,7 @@ class Moments(NamedTuple):
     factor: Tensor | None = None
 
 
-class TensorModel(ABC):
+class TensorModel(TravelsLight, ABC):
     """A cheap, batched, differentiable model. Subclasses write `moments`."""
 
     parameters: tuple[str, ...]
@@ -43,9 +44,6 @@ class TensorModel(ABC):
     @functools.cached_property
     def _compiled(self) -> Callable[..., Any]:
         return engine.batched(lambda batch: self.moments(batch).mean)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_compiled"}
 
 
 class _Wrapped:

@@ -1,4 +1,4 @@
-"""Many small positive definite systems at once, as tensor code.
+"""Many small linear systems at once, as tensor code.
 
 The batch is the last axis here, so that every step is one vectorised pass. XLA's own Cholesky
 factorisation is several times slower on such batches, and slower still to differentiate.
@@ -15,20 +15,30 @@ def solve_positive(matrices: Tensor, right_sides: Tensor) -> tuple[Tensor, Tenso
     First derivatives are exact. Higher ones are not.
     """
     frozen = tf.stop_gradient(matrices)
-    inverse, log_determinant = map(tf.stop_gradient, _invert(frozen))
+    inverse, log_determinant = map(tf.stop_gradient, _invert(frozen, symmetric=True))
+    slope = tf.reduce_sum(inverse * (matrices - frozen), axis=(0, 1))
+    return _refined(inverse, matrices, right_sides), log_determinant + slope
+
+
+def solve_rows(transposed: Tensor, right_sides: Tensor) -> Tensor:
+    """x with xᵀA = bᵀ, for matrices A that need no pivoting and have a positive diagonal."""
+    inverse, _ = _invert(tf.stop_gradient(transposed), symmetric=False)
+    return _refined(tf.stop_gradient(inverse), transposed, right_sides)
+
+
+def _refined(inverse: Tensor, matrices: Tensor, right_sides: Tensor) -> Tensor:
     first = tf.stop_gradient(_times(inverse, right_sides))
     # One step of iterative refinement restores the digits that an explicit inverse loses, and its
     # derivative is the adjoint gradient, so the elimination itself is never differentiated.
-    solution = first + _times(inverse, right_sides - _times(matrices, first))
-    return solution, log_determinant + tf.reduce_sum(inverse * (matrices - frozen), axis=(0, 1))
+    return first + _times(inverse, right_sides - _times(matrices, first))
 
 
-def _times(symmetric: Tensor, vectors: Tensor) -> Tensor:
-    return tf.reduce_sum(symmetric * vectors[:, None], axis=0)
+def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
+    return tf.reduce_sum(matrices * vectors[:, None], axis=0)
 
 
-def _invert(matrices: Tensor) -> tuple[Tensor, Tensor]:
-    """Gauss-Jordan elimination as one symmetric rank-one update per pivot."""
+def _invert(matrices: Tensor, symmetric: bool) -> tuple[Tensor, Tensor]:
+    """Gauss-Jordan elimination as one rank-one update per pivot."""
     size = matrices.shape[0]
     identity = np.eye(size)[:, :, None]
     diagonal = tf.reduce_sum(matrices * identity, axis=0)
@@ -37,10 +47,10 @@ def _invert(matrices: Tensor) -> tuple[Tensor, Tensor]:
     scaling = scale[:, None] * scale[None]
 
     def pivot_of(work: Tensor, index: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        column = tf.gather(work, index)
-        pivot = tf.gather(column, index)
-        column -= tf.gather(tf.constant(identity), index)
-        return column, column / pivot, pivot
+        row, unit = tf.gather(work, index), tf.gather(tf.constant(identity), index)
+        column = row if symmetric else tf.gather(work, index, axis=1)
+        pivot = tf.gather(row, index)
+        return column - unit, (row - unit) / pivot, pivot
 
     def eliminate(
         index: Tensor, work: Tensor, total: Tensor, column: Tensor, row: Tensor, pivot: Tensor

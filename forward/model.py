@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from forward.arrays import Array, Batch, Bounds, as_batch, describe, rows
+from forward.caching import TravelsLight
 from forward.workers import map_in_order
 
 
@@ -34,7 +35,7 @@ class Model(Protocol):
         """The outputs for n values of each parameter, shape (n, outputs)."""
 
 
-class Solver(ABC):
+class Solver(TravelsLight, ABC):
     """A model that is solved for one parameter value at a time. Subclasses write `solve`."""
 
     parameters: tuple[str, ...]

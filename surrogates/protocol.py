@@ -1,7 +1,7 @@
 """What a surrogate is."""
 
 from collections.abc import Mapping
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from forward.engine import Tensor
 from forward.functions import Moments
@@ -28,3 +28,21 @@ class Refinable(Surrogate, Protocol):
 
     def refined(self, runs: Snapshots) -> "Refinable":
         """A copy that is more accurate near these runs, or itself if it cannot use them."""
+
+
+class ReducedState(NamedTuple):
+    """What a reduced model knows at each of n parameter values."""
+
+    outputs: Tensor
+    coordinates: Tensor
+    """(n, size)"""
+    residual: Tensor
+    """The norm of the full model's residual, (n,)."""
+
+
+@runtime_checkable
+class Reduced(Surrogate, Protocol):
+    """A projection of a model's equations."""
+
+    def state(self, parameters: Mapping[str, Tensor]) -> ReducedState:
+        """Tensor code: the reduced solution."""

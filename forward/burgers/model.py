@@ -47,35 +47,33 @@ class Burgers(Solver):
         self.parameters = ("viscosity", "inflow") if inflow else ("viscosity",)
         self.domain = dict.fromkeys(self.parameters, (0.0, np.inf))
         self.points = np.linspace(0, 1.5, 255 * resolution + 1)
-        self._steps, self._stride = np.linspace(1, 5, 99 * resolution + 1), resolution
-        self.times = self._steps[:: self._stride]
+        self.steps, self.resolution = np.linspace(1, 5, 99 * resolution + 1), resolution
+        self.times = self.steps[:: self.resolution]
         self._stencils = [
             (
                 along_line(f"sensor {name!r}", self.points, x),
-                along_line(f"the time of {name!r}", self._steps, t),
+                along_line(f"the time of {name!r}", self.steps, t),
             )
             for name, (x, t) in self.sensors.items()
         ]
-        self._stepper  # noqa: B018 (a missing DOLFINx is reported now, not at the first solve)
+        self.stepper  # noqa: B018 (a missing DOLFINx is reported now, not at the first solve)
 
     def solve(self, point: Batch) -> Run:
-        history = self._stepper.states(float(point["viscosity"]), float(point.get("inflow", 0)))
+        history = self.stepper.states(float(point["viscosity"]), float(point.get("inflow", 0)))
         states = np.stack(list(history))
         outputs = [
             in_time @ states[np.ix_(steps, nodes)] @ in_space
             for (nodes, in_space), (steps, in_time) in self._stencils
         ]
-        return Run(np.array(outputs), {"u": states[:: self._stride].copy()})
+        return Run(np.array(outputs), {"u": states[:: self.resolution].copy()})
 
     def layout(self) -> dict[str, Any]:
         sensors = {name: Sensor("u", at=x, time=t) for name, (x, t) in self.sensors.items()}
         return {"times": self.times, "points": self.points, "sensors": sensors}
 
     @functools.cached_property
-    def _stepper(self) -> Any:
+    def stepper(self) -> Any:
+        """The discrete problem."""
         from forward.burgers.stepping import Stepper
 
-        return Stepper(self.points, self._steps)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_stepper"}
+        return Stepper(self.points, self.steps)

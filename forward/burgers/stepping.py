@@ -1,15 +1,15 @@
 """Linear finite elements and the implicit midpoint rule, with PETSc's SNES at every step."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from forward.arrays import Array
 from forward.burgers import exact
 from forward.fenics import MPI, fem, jit_options, mesh, ufl
 from forward.model import SolveFailed
-
-_INFLOW_RISE_TIME = 0.25
 
 
 class Stepper:
@@ -44,6 +44,16 @@ class Stepper:
             jit_options=jit_options(),
         )
 
+    def jacobian(self, state: Array, viscosity: float) -> Any:
+        """Newton's matrix about a state, without the inflow's condition, as a SciPy array.
+
+        It is the mass matrix over the time step, plus half the derivative of the other terms.
+        """
+        self._viscosity.value = viscosity
+        self._new.x.array[self._order] = self._old.x.array[self._order] = state
+        matrix = sparse.csr_array(fem.assemble_matrix(self._problem.J).to_scipy(), copy=True)
+        return matrix[self._order][:, self._order]
+
     def states(self, viscosity: float, inflow: float) -> Iterator[Array]:
         """u at the points, for each time."""
         new, old, solver = self._new.x.array, self._old.x.array, self._problem.solver
@@ -53,7 +63,7 @@ class Stepper:
         yield new[self._order]
         for before, time in zip(self._times[:-1], self._times[1:], strict=True):
             old[:], new[:] = new.copy(), 2 * new - old  # extrapolating saves a Newton iteration
-            self._inflow.value = inflow * np.tanh((time - self._times[0]) / _INFLOW_RISE_TIME) ** 2
+            self._inflow.value = inflow * exact.inflow_share(time - self._times[0])
             self._end_slope.value = exact.slope(self._points[-1], (before + time) / 2, viscosity)
             self._problem.solve()
             if (reason := solver.getConvergedReason()) <= 0:

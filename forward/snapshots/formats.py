@@ -32,6 +32,11 @@ def read_run(path: Path, times: Array | None) -> FileRun:
         raise ValueError(
             f"{path} cannot be read ({error!r}). Write it again, or leave that run out."
         ) from error
+    return flattened(run, times)
+
+
+def flattened(run: FileRun, times: Array | None = None) -> FileRun:
+    """The fields as (nodes,) or (times, nodes). Those without a row per time are left out."""
     if run.times is not None:
         times = run.times
     leading = () if times is None else (len(times),)

@@ -17,6 +17,7 @@ from forward.snapshots.container import Location, Snapshots, require_finite, sam
 from forward.snapshots.formats import (
     READERS,
     FileRun,
+    flattened,
     from_dataset,
     open_netcdf,
     read_run,
@@ -101,16 +102,12 @@ def _runs_in_one_file(path: Path) -> tuple[Loaders, Table]:
     fields = dataset[[name for name, each in dataset.data_vars.items() if "run" in each.dims]]
     loaders: Loaders = {}
     for index, name in enumerate(names):
-        loaders[name] = functools.partial(_flattened, fields.isel(run=index))
+        loaders[name] = functools.partial(_run_of, fields.isel(run=index))
     return loaders, {run: {k: v[i] for k, v in columns.items()} for i, run in enumerate(names)}
 
 
-def _flattened(dataset: object) -> FileRun:
-    run = from_dataset(dataset)
-    leading = () if run.times is None else (len(run.times),)
-    return run._replace(
-        fields={k: v.reshape(*leading, -1).astype(float) for k, v in run.fields.items()}
-    )
+def _run_of(dataset: object) -> FileRun:
+    return flattened(from_dataset(dataset))
 
 
 def _read_parameters(path: Location) -> Table:

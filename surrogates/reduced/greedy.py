@@ -1,38 +1,25 @@
 """Model-constrained adaptive sampling: solve where the reduced model is worst, and repeat."""
 
-import functools
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from forward import progress
 from forward.affine import AffineModel
 from forward.arrays import Array, Bounds
-from forward.model import Model
+from forward.burgers.model import Burgers
+from forward.model import Model, Run
 from forward.names import require_exactly
 from forward.threads import one_thread
-from surrogates.reduced.model import ReducedModel
+from surrogates.reduced.objectives import AffineReduction
 from surrogates.reduced.projection import Projection
+from surrogates.reduced.reduction import Reduction
+from surrogates.reduced.windows import Windows
 
 _DEFAULT_SIZE = 20
-_MAX_SIZE = 200
-_CANDIDATES = 64
-_STARTS = 3
+_MAX_SIZE, _MAX_SIZE_IN_TIME = 200, 40
 # A search can miss the error's peak, so three in a row must beat a tolerance by this factor.
 _MARGIN = 4
-_SOLVES_PER_START = 6
-
-type Objective = Callable[[Array], tuple[float, Array]]
-"""The logarithm of an error and its gradient, as a function of the parameters' logarithms."""
-
-
-class _Trial(NamedTuple):
-    """A full solve, and the reduced model's output error there."""
-
-    error: float
-    values: Array
-    state: Array
 
 
 @one_thread()
@@ -44,51 +31,77 @@ def greedy_basis(
     size: int | None = None,
     tolerance: float | None = None,
     objective: Literal["residual", "error"] = "residual",
-) -> ReducedModel:
+    projection: Literal["galerkin", "least_squares"] = "galerkin",
+) -> Any:
     """A reduced model, built by adding the solution at the worst parameter value in a box.
 
     Args:
         bounds: ``{name: (low, high)}``, such as ``prior.bounds()``.
-        size: the most basis vectors; 20 unless a tolerance is given, and then 200.
+        size: the most basis vectors; 20 unless a tolerance is given, and then 200. For Burgers it
+            counts those of one window in time, up to 40.
         tolerance: the largest output error to allow in the box, as a Euclidean length.
-        objective: what to maximise. ``"residual"`` is a bound on the error, and spends one full
-            solve per basis vector. ``"error"`` is the true output error, and spends a full and
-            an adjoint solve on every step of the optimiser.
+        objective: what to maximise. ``"residual"`` spends one full solve per step. ``"error"`` is
+            the true output error, and spends a full and an adjoint solve on every move of the
+            optimiser.
+        projection: ``"least_squares"`` minimises the Euclidean length of the residual, which is
+            far less accurate than Galerkin's projection on a symmetric problem.
+
+    Returns:
+        A `ReducedModel`, or a `ReducedBurgers`.
     """
-    if not isinstance(model, AffineModel):
+    if not isinstance(model, AffineModel | Burgers):
         raise TypeError(
             f"a reduced basis needs the model's operators, and {type(model).__name__} exposes "
-            "none. Sweep it, and train pod_gp or pod_ensemble on the runs."
+            "none. Sweep it, and train pod_gp or pod_ensemble on the runs; or leave the choice "
+            "to inverse.sample."
         )
-    if objective not in ("residual", "error"):
-        raise ValueError(f"objective is {objective!r}; expected 'residual' or 'error'.")
+    steady = isinstance(model, AffineModel)
+    _require_choice("objective", objective, ("residual", "error")[: 1 + steady])
+    _require_choice("projection", projection, ("galerkin", "least_squares")[: 1 + steady])
+    most = _MAX_SIZE if steady else _MAX_SIZE_IN_TIME
     if size is None:
-        size = _DEFAULT_SIZE if tolerance is None else _MAX_SIZE
-    if not 1 <= size <= _MAX_SIZE:
-        raise ValueError(f"size is {size}; expected 1 to {_MAX_SIZE} basis vectors.")
-    box = _log_box(model, bounds)
-    rng = np.random.default_rng(seed)
-    projection = Projection.at(model, np.exp(box.mean(axis=1)))
+        size = _DEFAULT_SIZE if tolerance is None else most
+    if not 1 <= size <= most:
+        raise ValueError(f"size is {size}; expected 1 to {most} basis vectors.")
+
+    def solve(values: Array) -> Run:
+        return model.run(dict(zip(model.parameters, values, strict=True)))
+
+    box, rng = _log_box(model, bounds), np.random.default_rng(seed)
+    centre = np.exp(box.mean(axis=1))
+    reduction: Reduction
+    if isinstance(model, AffineModel):
+        first = Projection.at(model, centre, least_squares=projection == "least_squares")
+        reduction = AffineReduction(first, by_true_error=objective == "error")
+    else:
+        reduction = Windows.at(model, solve(centre), size)
     solves, errors = 1, [np.inf]
     with progress.bar("reduced basis", size, unit="vector") as bar:
-        while projection.size < size:
-            trials = _search(projection, box, objective, rng)
+        while reduction.size < size:
+            trials = reduction.search(box, solve, rng)
             solves += len(trials)
             worst = max(trials, key=lambda trial: trial.error)
             errors.append(worst.error)
-            before, projection = projection, projection.extended(worst.values, worst.state)
-            bar.update()
-            if projection is before or _MARGIN * max(errors[-3:]) < (tolerance or 0):
+            before, reduction = reduction, reduction.extended(worst, size - reduction.size)
+            bar.update(reduction.size - before.size)
+            if reduction is before or _MARGIN * max(errors[-3:]) < (tolerance or 0):
                 break
     if tolerance is not None and errors[-1] >= tolerance:
         progress.say(
-            f"The basis stopped at {projection.size} vectors with an error of "
+            f"The basis stopped at {reduction.size} vectors with an error of "
             f"{errors[-1]:.2g}, above the tolerance of {tolerance:.2g}."
         )
-    return ReducedModel.of(projection, bounds, solves, (solves - 1) * (objective == "error"))
+    plain = {name: (float(low), float(high)) for name, (low, high) in bounds.items()}
+    return reduction.online(plain, solves)
 
 
-def _log_box(model: AffineModel, bounds: Bounds) -> Array:
+def _require_choice(name: str, given: str, choices: tuple[str, ...]) -> None:
+    if given not in choices:
+        expected = " or ".join(map(repr, choices))
+        raise ValueError(f"{name} is {given!r}; for this model, expected {expected}.")
+
+
+def _log_box(model: Model, bounds: Bounds) -> Array:
     require_exactly(bounds, model.parameters, given_in="the bounds")
     box = np.array([bounds[name] for name in model.parameters], dtype=np.float64)
     for name, (low, high) in zip(model.parameters, box, strict=True):
@@ -98,66 +111,3 @@ def _log_box(model: AffineModel, bounds: Bounds) -> Array:
             )
     # The matrix is singular at zero itself.
     return np.log(np.where(box > 0, box, 1e-3 * box[:, 1:]))
-
-
-def _search(
-    projection: Projection, box: Array, objective: str, rng: np.random.Generator
-) -> list[_Trial]:
-    """The full solves that one search of the box makes."""
-    bound = functools.partial(_residual_bound, projection)
-    candidates = rng.uniform(*box.T, size=(_CANDIDATES, len(box)))
-    starts = sorted(candidates, key=lambda start: -bound(start)[0])[:_STARTS]
-    if objective == "residual":
-        _, peak = max((_maximise(bound, start, box, 30) for start in starts), key=lambda p: p[0])
-        values, model = np.exp(peak), projection.model
-        state = model.factorise(values)(model.system.load)
-        error = np.linalg.norm(model.system.readout @ state - projection.outputs_at(values))
-        return [_Trial(float(error), values, state)]
-    trials: list[_Trial] = []
-    for start in starts:
-        _maximise(functools.partial(_true_error, projection, trials), start, box, _SOLVES_PER_START)
-    return trials
-
-
-def _maximise(objective: Objective, start: Array, box: Array, calls: int) -> tuple[float, Array]:
-    from scipy.optimize import minimize
-
-    def negated(at: Array) -> tuple[float, Array]:
-        value, gradient = objective(at)
-        return -value, -gradient
-
-    options = {"maxfun": calls, "maxls": 5, "ftol": 1e-3}
-    found = minimize(negated, start, jac=True, method="L-BFGS-B", bounds=box, options=options)
-    return -found.fun, found.x
-
-
-def _residual_bound(projection: Projection, logarithms: Array) -> tuple[float, Array]:
-    """The residual's dual norm over a lower bound of the coercivity constant."""
-    values = np.exp(logarithms)
-    solve = projection.factorise(values)
-    coordinates = solve(projection.system.load)
-    residual = projection.residual_at(values, coordinates)
-    square = residual @ residual + 1e-300
-    functional = residual @ projection.residual.matrix(values)
-    through_state = projection.system.gradients(solve, coordinates, functional[None])[0]
-    direct = np.array([residual @ term @ coordinates for term in projection.residual.terms[1:]])
-    gradient = -(direct + through_state) * values / square
-
-    log_ratios = logarithms - np.log(projection.reference)
-    gradient[log_ratios.argmin()] -= float(log_ratios.min() < 0)
-    return float(np.log(square)) / 2 - min(log_ratios.min(), 0), gradient
-
-
-def _true_error(
-    projection: Projection, trials: list[_Trial], logarithms: Array
-) -> tuple[float, Array]:
-    """The length of the output error, for one full solve, which is added to `trials`."""
-    values, full, reduced = np.exp(logarithms), projection.model.system, projection.system
-    solve_full, solve_reduced = projection.model.factorise(values), projection.factorise(values)
-    state, coordinates = solve_full(full.load), solve_reduced(reduced.load)
-    error = full.readout @ state - reduced.readout @ coordinates
-    square = error @ error + 1e-300
-    trials.append(_Trial(np.sqrt(square), values, state))
-    gradient = full.gradients(solve_full, state, error[None] @ full.readout)
-    gradient -= reduced.gradients(solve_reduced, coordinates, error[None] @ reduced.readout)
-    return 0.5 * np.log(square), gradient[0] * values / square

@@ -4,15 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from forward.affine import AffineSystem
 from forward.arrays import Array, Bounds
 from forward.engine import Tensor, tf
 from forward.functions import Moments, TensorModel
 from forward.linalg import solve_positive
+from forward.model import valid_batch
 from forward.snapshots.container import Snapshots
 from forward.threads import one_thread
+from surrogates.protocol import ReducedState
 from surrogates.recalibrated import compact_factor
+from surrogates.reduced.certificate import Certificate
+from surrogates.reduced.equations import Equations
 from surrogates.reduced.projection import Projection
 
 # Refinement stops adding runs once it has cut their worst error this much.
@@ -21,7 +26,7 @@ _REFINEMENT_GAIN = 1000
 
 @dataclass(eq=False)
 class ReducedModel(TensorModel):
-    """The Galerkin projection of a model onto a few of its solutions.
+    """The projection of a model onto a few of its solutions.
 
     Its error covariance takes its size from the residual at each parameter value, and its shape
     from the errors of leaving out one snapshot at a time.
@@ -37,6 +42,8 @@ class ReducedModel(TensorModel):
     full_solves: int
     """The runs that its training used."""
     adjoint_solves: int
+    least_squares: Equations | None = field(default=None, repr=False)
+    certificate: Certificate | None = field(default=None, repr=False)
     projection: Projection | None = field(default=None, repr=False, metadata={"saved": False})
     """The mesh-sized part, which only refinement needs."""
 
@@ -51,9 +58,11 @@ class ReducedModel(TensorModel):
             projection.system,
             projection.residual,
             compact_factor(projection.held_out_errors() / np.sqrt(projection.size)),
-            {name: (float(low), float(high)) for name, (low, high) in bounds.items()},
+            bounds,
             full_solves,
             adjoint_solves,
+            projection.least_squares,
+            Certificate.of(projection),
             projection,
         )
 
@@ -67,20 +76,39 @@ class ReducedModel(TensorModel):
         """Where the matrix is positive definite."""
         return dict.fromkeys(self.parameters, (0.0, np.inf))
 
-    def moments(self, parameters: Mapping[str, Tensor]) -> Moments:
-        system, residual, size = self.system, self.residual, self.size
+    def state(self, parameters: Mapping[str, Tensor]) -> ReducedState:
+        system, residual = self.system, self.residual
         values = [parameters[name] for name in self.parameters]
-        weights = tf.stack([tf.ones_like(values[0]), *values])
-        flat_terms = np.stack(system.terms, axis=-1).reshape(size * size, -1)
-        matrices = tf.reshape(tf.matmul(flat_terms, weights), (size, size, -1))
-        coordinates, _ = solve_positive(matrices, system.load[:, None])
+        theta = tf.stack([tf.ones_like(values[0]), *values])
+        coordinates, _ = solve_positive(*self._equations.assembled(theta, tf))
 
-        products = tf.reshape(weights[:, None] * coordinates[None], (len(system.terms) * size, -1))
+        products = tf.reshape(
+            theta[:, None] * coordinates[None], (len(system.terms) * self.size, -1)
+        )
         misfit = residual.load[:, None] - tf.matmul(np.hstack(residual.terms), products)
         # The tiny term keeps the gradient finite at a snapshot, where the residual vanishes.
         norm = tf.sqrt(tf.reduce_sum(misfit**2, axis=0) + np.float64(1e-300))
-        mean = tf.transpose(tf.matmul(system.readout, coordinates))
-        return Moments(mean, norm[:, None, None] * self.error_shape)
+        outputs = tf.matmul(system.readout, coordinates)
+        return ReducedState(tf.transpose(outputs), tf.transpose(coordinates), norm)
+
+    def moments(self, parameters: Mapping[str, Tensor]) -> Moments:
+        state = self.state(parameters)
+        return Moments(state.outputs, state.residual[:, None, None] * self.error_shape)
+
+    @one_thread()
+    def bound(self, parameters: Mapping[str, ArrayLike]) -> Array:
+        """A guaranteed bound on each output's distance from the full model's, (n, outputs)."""
+        if self.certificate is None:
+            raise ValueError(
+                "this reduced model has no certificate: its model has a term that is not "
+                "semidefinite, or its file is of format 1 and it must be built again."
+            )
+        values = np.column_stack(list(valid_batch(self, parameters).values()))
+        return self.certificate.bound(self.system, self.residual, self._equations, values)
+
+    @property
+    def _equations(self) -> Equations:
+        return self.least_squares or Equations.galerkin(self.system)
 
     @one_thread()
     def refined(self, runs: Snapshots) -> "ReducedModel":
@@ -92,9 +120,8 @@ class ReducedModel(TensorModel):
         states = runs.fields[projection.model.field]
         truth = (projection.model.system.readout @ states.T).T
 
-        def errors(of: Projection) -> list[float]:
-            pairs = zip(values, truth, strict=True)
-            return [float(np.linalg.norm(of.outputs_at(at) - outputs)) for at, outputs in pairs]
+        def errors(of: Projection) -> Array:
+            return np.linalg.norm(of.outputs_at(values) - truth, axis=1)
 
         goal = max(errors(projection)) / _REFINEMENT_GAIN
         for _ in range(min(len(runs), max(self.size, 16))):
@@ -103,9 +130,10 @@ class ReducedModel(TensorModel):
                 break
             worst = np.argmax(remaining)
             projection = projection.extended(values[worst], states[worst])
+        reached = np.quantile(values, [0, 1], axis=0).T.tolist()
         bounds = {
-            name: (min(low, runs.parameters[name].min()), max(high, runs.parameters[name].max()))
-            for name, (low, high) in self.bounds.items()
+            name: (min(self.bounds[name][0], low), max(self.bounds[name][1], high))
+            for name, (low, high) in zip(self.parameters, reached, strict=True)
         }
         return ReducedModel.of(
             projection, bounds, self.full_solves + len(runs), self.adjoint_solves

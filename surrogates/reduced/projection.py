@@ -1,15 +1,17 @@
 """The offline side of a reduced basis: everything whose size depends on the mesh."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from forward.affine import AffineModel, AffineSystem, Matrix, Solve
 from forward.arrays import Array
+from surrogates.reduced.equations import Equations
 
 # What is left of a vector below this share of its length is round-off, not a new direction.
-_IN_SPAN = 1e-11
+IN_SPAN = 1e-11
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +36,13 @@ class Projection:
     """Orthonormal rows. Working in these avoids the expanded square, which stalls at 1e-8."""
     residual: AffineSystem
     """The load, and each term times the basis, in the residual basis."""
+    output_norms: Array
+    """The dual norm of each output."""
+    least_squares: Equations | None
+    """The normal equations, if they and not Galerkin's give the coordinates."""
 
     @classmethod
-    def at(cls, model: AffineModel, reference: Array) -> "Projection":
+    def at(cls, model: AffineModel, reference: Array, least_squares: bool) -> "Projection":
         """The one-vector basis from the solution at `reference`, for one full solve."""
         full = model.system
         energy, riesz = full.matrix(reference), model.factorise(reference, keep=True)
@@ -44,6 +50,9 @@ class Projection:
         nothing = np.empty((0, len(state)))
         residual_basis, load = _extend(nothing, state[None], energy)
         no_outputs = np.empty((len(model.outputs), 0))
+        functionals = (unit @ full.readout for unit in np.eye(len(model.outputs)))
+        pairs = len(full.terms) ** 2
+        normal = Equations(np.empty((pairs, 0, 0)), np.empty((pairs, 0)))
         return cls(
             model=model,
             reference=reference,
@@ -55,12 +64,19 @@ class Projection:
             snapshots=np.empty((0, 0)),
             residual_basis=residual_basis,
             residual=AffineSystem([np.empty((1, 0))] * len(full.terms), load[:, 0], None),
+            output_norms=np.sqrt([functional @ riesz(functional) for functional in functionals]),
+            least_squares=normal if least_squares else None,
         ).extended(reference, state)
 
     @property
     def size(self) -> int:
         """The number of basis vectors."""
         return len(self.basis)
+
+    @functools.cached_property
+    def equations(self) -> Equations:
+        """Those that give the coordinates."""
+        return self.least_squares or Equations.galerkin(self.system)
 
     def extended(self, values: Array, state: Array) -> "Projection":
         """With one more snapshot; unchanged if the basis already spans it."""
@@ -84,16 +100,12 @@ class Projection:
             snapshots=_with_column(self.snapshots, coordinates),
             residual_basis=residual_basis,
             residual=AffineSystem(residual_terms, _padded(self.residual.load, len(columns)), None),
+            least_squares=self.least_squares and _bordered(self.least_squares, full, basis, images),
         )
 
-    def factorise(self, values: Array) -> Solve:
-        """A solver for the reduced system."""
-        matrix = self.system.matrix(values)
-        return lambda right_side: np.linalg.solve(matrix, right_side)
-
     def outputs_at(self, values: Array) -> Array:
-        """The reduced model's outputs at one parameter value."""
-        return self.system.readout @ self.factorise(values)(self.system.load)
+        """The reduced model's outputs at rows of parameter values."""
+        return self.equations.solve(values) @ self.system.readout.T
 
     def residual_at(self, values: Array, coordinates: Array) -> Array:
         """A short vector whose length is the dual norm of the full residual."""
@@ -110,11 +122,23 @@ class Projection:
         for values, exact, normal in zip(
             self.trained_at, self.snapshots.T, constraints, strict=True
         ):
-            direction = self.factorise(values)(normal)
+            direction = np.linalg.solve(self.equations.matrix(values), normal)
             error = direction / (normal @ direction)
             residual = np.linalg.norm(self.residual_at(values, exact - error))
             errors.append(self.system.readout @ error / residual)
         return np.array(errors)
+
+
+def _bordered(normal: Equations, full: AffineSystem, basis: Array, images: Array) -> Equations:
+    """The normal equations, whose terms are Φᵀ A_p A_q Φ, with the last basis vector added."""
+    columns = np.stack([basis @ (term @ images.T) for term in full.terms]).transpose(0, 2, 1)
+    terms = np.pad(normal.terms, ((0, 0), (0, 1), (0, 1)))
+    terms[:, :, -1] = columns.reshape(len(terms), -1)
+    terms[:, -1] = columns.swapaxes(0, 1).reshape(len(terms), -1)
+    # θ₀ is one, so the first products are the coefficients themselves.
+    return Equations(
+        terms, np.column_stack([normal.loads, _padded(images @ full.load, len(terms))])
+    )
 
 
 def _extend(rows: Array, vectors: Array, energy: Matrix) -> tuple[Array, Array]:
@@ -122,7 +146,7 @@ def _extend(rows: Array, vectors: Array, energy: Matrix) -> tuple[Array, Array]:
     fresh = vectors
     for _ in range(2):  # once is not enough for a vector that is nearly in the span
         images = (energy @ fresh.T).T
-        floors = _IN_SPAN * np.sqrt(np.einsum("ij,ij->i", fresh, images))
+        floors = IN_SPAN * np.sqrt(np.einsum("ij,ij->i", fresh, images))
         remainders, fresh = fresh - (images @ rows.T) @ rows, fresh[:0]
         for remainder, floor in zip(remainders, floors, strict=True):
             remainder -= (fresh @ (energy @ remainder)) @ fresh

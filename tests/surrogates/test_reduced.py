@@ -5,7 +5,7 @@ from scipy import optimize, sparse
 import forward
 import surrogates
 from forward import cholesky, engine
-from surrogates.reduced import greedy
+from surrogates.reduced import objectives
 
 BOX = {f"k{j}": (0.1, 10) for j in range(1, 6)}
 
@@ -63,8 +63,8 @@ def test_the_error_falls_fast_and_every_solve_is_counted(fin, objective, monkeyp
 def test_both_objectives_have_the_right_gradient(reduced):
     at = np.array([0.3, -1.2, 1.9, 0.1, -0.4])
     for objective in (
-        lambda x: greedy._residual_bound(reduced.projection, x),
-        lambda x: greedy._true_error(reduced.projection, [], x),
+        lambda x: objectives._residual_bound(reduced.projection, x),
+        lambda x: objectives._true_error(reduced.projection, [], x),
     ):
         numerical = optimize.approx_fprime(at, lambda x, f=objective: f(x)[0], 1e-6)
         np.testing.assert_allclose(objective(at)[1], numerical, atol=1e-3)
