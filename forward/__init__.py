@@ -3,10 +3,13 @@
 from forward.burgers.model import Burgers
 from forward.fin.model import ThermalFin
 from forward.functions import from_function, from_tensor_function
-from forward.model import Model, SolveFailed
+from forward.model import Model
+from forward.outcomes import SolveFailed
 from forward.sensors import Sensor
 from forward.snapshots.container import Snapshots
-from forward.sweeps import sweep
+from forward.sweeps import read_store, sweep
+from forward.wrappers.command import Command as from_command  # noqa: N813
+from forward.wrappers.server import Server as from_umbridge  # noqa: N813
 
 __all__ = [
     "Burgers",
@@ -15,7 +18,10 @@ __all__ = [
     "Snapshots",
     "SolveFailed",
     "ThermalFin",
+    "from_command",
     "from_function",
     "from_tensor_function",
+    "from_umbridge",
+    "read_store",
     "sweep",
 ]

@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 
 from forward.arrays import Array, Batch, rows
 from forward.cholesky import SparseCholesky
-from forward.model import Run, Solver, valid_batch
+from forward.model import Solver, valid_batch
+from forward.outcomes import Run, SolveFailed
+from forward.running.executors import Dispatcher
+from forward.running.pool import Lost
 from forward.sensors import Sensor
-from forward.workers import map_in_order
 
 type Matrix = Any
 """A dense array or a SciPy sparse one."""
@@ -78,6 +80,11 @@ class AffineModel(Solver):
         state = self.factorise(self._values(point))(self.system.load)
         return Run(self.system.readout @ state, {self.field: state})
 
+    def identity(self) -> dict[str, object]:
+        system = self.system
+        matrices = [each.tocoo() for each in (*system.terms, system.readout)]
+        return {"an operator": (system.load, [(m.shape, *m.coords, m.data) for m in matrices])}
+
     def layout(self) -> dict[str, Any]:
         readout = self.system.readout
         sensors = (Sensor(self.field, weights=readout[[row]]) for row in range(len(self.outputs)))
@@ -92,9 +99,12 @@ class AffineModel(Solver):
         solve on the run's factorisation. Without weights they are the Jacobian.
         """
         weights = np.eye(len(self.outputs)) if weights is None else np.atleast_2d(weights)
-        task = functools.partial(AffineModel._linearise_one, weights=weights)
-        results = map_in_order(task, self, rows(valid_batch(self, parameters)))
-        outputs, gradients = zip(*results, strict=True)
+        points = rows(valid_batch(self, parameters))
+        task = functools.partial(self._linearise_one, weights=weights)
+        results = dict(Dispatcher(task).as_finished(points))
+        for lost in (each for each in results.values() if isinstance(each, Lost)):
+            raise SolveFailed(f"a solve {lost.reason}.")
+        outputs, gradients = zip(*(results[index] for index in range(len(points))), strict=True)
         return np.stack(outputs), np.stack(gradients)
 
     def _linearise_one(self, point: Batch, weights: Array) -> tuple[Array, Array]:

@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from forward.names import require_exactly
 
 type Array = NDArray[np.float64]
+type Indices = NDArray[np.intp]
+type Mask = NDArray[np.bool_]
 type Batch = dict[str, Array]
 type Bounds = Mapping[str, tuple[float, float]]
 
@@ -31,6 +33,11 @@ def as_batch(values: Mapping[str, ArrayLike], names: Sequence[str]) -> Batch:
 def rows(batch: Batch) -> list[Batch]:
     """The batch as one mapping per run."""
     return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
+
+
+def stacked(points: Sequence[Mapping[str, Array]]) -> Batch:
+    """The inverse of `rows`."""
+    return {name: np.stack([point[name] for point in points]) for name in points[0]}
 
 
 def describe(point: Batch) -> str:

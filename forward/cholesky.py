@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from forward.arrays import Array
-from forward.model import SolveFailed
+from forward.outcomes import SolveFailed
 
 _RESIDUAL_LIMIT = 1e-5
 

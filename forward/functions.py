@@ -12,8 +12,11 @@ from forward import engine
 from forward.arrays import Array, Batch
 from forward.caching import TravelsLight
 from forward.engine import Tensor, tf
-from forward.model import Run, Solver, valid_batch
+from forward.model import BlackBox, valid_batch
 from forward.names import distinct, listing
+from forward.outcomes import Run
+from forward.running.store import Location
+from forward.wrappers.answers import as_outputs
 
 
 class Moments(NamedTuple):
@@ -46,35 +49,31 @@ class TensorModel(TravelsLight, ABC):
         return engine.batched(lambda batch: self.moments(batch).mean)
 
 
-class _Wrapped:
+class Function(BlackBox):
+    """A model that calls a Python function once per run."""
+
+    def __init__(self, function: Callable[..., Any], *names_and_settings: Any) -> None:
+        super().__init__(*names_and_settings)
+        self.function = function
+
+    def identity(self) -> dict[str, object]:
+        return super().identity() | {"the function, or a value that it uses,": self.function}
+
+    def solve(self, point: Batch) -> Run:
+        # Copies both ways: a solver may write into its arguments, or reuse the array it returns.
+        arguments = {name: value.copy() for name, value in point.items()}
+        return Run(as_outputs(self.function(**arguments), self.outputs))
+
+
+class TensorFunction(TensorModel):
+    """A model that is tensor code."""
+
     def __init__(
         self, function: Callable[..., Any], parameters: Iterable[str], outputs: Iterable[str]
     ) -> None:
         self.function = function
         self.parameters = distinct(parameters, "parameter")
         self.outputs = distinct(outputs, "output")
-
-    def _require_shape(self, received: tuple[int, ...], expected: tuple[int, ...]) -> None:
-        if received != expected:
-            raise ValueError(
-                f"the function returned shape {received}; expected {expected}, "
-                f"for the outputs {listing(self.outputs)}."
-            )
-
-
-class Function(_Wrapped, Solver):
-    """A model that calls a Python function once per run."""
-
-    def solve(self, point: Batch) -> Run:
-        # Copies both ways: a solver may write into its arguments, or reuse the array it returns.
-        arguments = {name: value.copy() for name, value in point.items()}
-        outputs = np.array(self.function(**arguments), dtype=np.float64, ndmin=1)
-        self._require_shape(outputs.shape, (len(self.outputs),))
-        return Run(outputs)
-
-
-class TensorFunction(_Wrapped, TensorModel):
-    """A model that is tensor code."""
 
     def moments(self, parameters: Mapping[str, Tensor]) -> Moments:
         length = parameters[self.parameters[0]].shape[0]
@@ -83,7 +82,11 @@ class TensorFunction(_Wrapped, TensorModel):
             result = tf.stack([tf.broadcast_to(_float64(each), [length]) for each in result], 1)
         elif len(result.shape) == 1:
             result = result[:, None]
-        self._require_shape(tuple(result.shape), (length, len(self.outputs)))
+        if tuple(result.shape) != (expected := (length, len(self.outputs))):
+            raise ValueError(
+                f"the function returned shape {tuple(result.shape)}; expected {expected}, "
+                f"for the outputs {listing(self.outputs)}."
+            )
         return Moments(_float64(result))
 
 
@@ -93,14 +96,22 @@ def _float64(value: Tensor) -> Tensor:
 
 
 def from_function(
-    f: Callable[..., Any], parameters: Iterable[str], outputs: Iterable[str]
+    f: Callable[..., Any],
+    parameters: Iterable[str],
+    outputs: Iterable[str],
+    *,
+    timeout: float | None = None,
+    files: Iterable[Location] = (),
 ) -> Function:
     """A model from any Python function.
 
-    `f` takes one value of each parameter, as keywords, and returns a sequence in the order of
-    `outputs`.
+    Args:
+        f: takes one value of each parameter, as keywords, and returns a sequence in the order of
+            `outputs`, or a mapping by their names.
+        timeout: seconds after which a run counts as hung.
+        files: those that `f` reads, so that a store notices when they change.
     """
-    return Function(f, parameters, outputs)
+    return Function(f, parameters, outputs, timeout, files)
 
 
 def from_tensor_function(

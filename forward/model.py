@@ -1,27 +1,21 @@
 """What a model is: an expensive map from named parameters to named outputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from forward.arrays import Array, Batch, Bounds, as_batch, describe, rows
+from forward.arrays import Array, Batch, Bounds, as_batch
 from forward.caching import TravelsLight
-from forward.workers import map_in_order
-
-
-class SolveFailed(RuntimeError):
-    """A run of the model gave no usable result."""
-
-
-class Run(NamedTuple):
-    """The result of one full solve."""
-
-    outputs: Array
-    fields: Mapping[str, Array] = MappingProxyType({})
+from forward.names import distinct
+from forward.outcomes import Run
+from forward.running.fingerprint import file_digest
+from forward.running.runner import Runner
+from forward.running.store import Location
 
 
 @runtime_checkable
@@ -53,25 +47,37 @@ class Solver(TravelsLight, ABC):
 
     def evaluate(self, parameters: Mapping[str, ArrayLike]) -> Array:
         """The outputs for n values of each parameter, shape (n, outputs), on all cores."""
-        points = rows(valid_batch(self, parameters))
-        return np.stack(map_in_order(_outputs_of_run, self, points))
+        return np.stack([run.outputs for run in Runner(self).runs(valid_batch(self, parameters))])
 
-    def run(self, point: Batch) -> Run:
-        """`solve`, with any failure turned into an error that names the parameters."""
-        try:
-            run = self.solve(point)
-        except Exception as error:
-            raise SolveFailed(f"the solve at {describe(point)} failed: {error}") from error
-        for index in np.flatnonzero(~np.isfinite(run.outputs))[:1]:
-            raise SolveFailed(
-                f"the solve at {describe(point)} gave {run.outputs[index]} for "
-                f"{self.outputs[index]!r}. Mend the model there, or narrow the parameters' range."
-            )
-        return run
+    def identity(self) -> dict[str, object]:
+        """Everything that decides the results, by name, so that a store can tell what changed."""
+        return {"the model": (type(self), self.__getstate__())}
 
 
-def _outputs_of_run(model: Solver, point: Batch) -> Array:
-    return model.run(point).outputs
+class BlackBox(Solver):
+    """A user's own solver. It has no fields, and runs in worker processes, where it may crash."""
+
+    may_crash, has_fields = True, False
+
+    def __init__(
+        self,
+        parameters: Iterable[str],
+        outputs: Iterable[str],
+        timeout: float | None,
+        files: Iterable[Location] = (),
+    ) -> None:
+        self.parameters = distinct(parameters, "parameter")
+        self.outputs = distinct(outputs, "output")
+        if timeout is not None and not timeout > 0:
+            raise ValueError(f"timeout is {timeout}; expected a positive number of seconds.")
+        self.timeout = timeout
+        listed = [files] if isinstance(files, str | Path) else files
+        self.files = [Path(file).absolute() for file in listed]
+        for file in self.files:
+            file.stat()  # a missing one is named now, and not in every run
+
+    def identity(self) -> dict[str, object]:
+        return {f"the file {file.name!r}": file_digest(file) for file in self.files}
 
 
 def require_resolution(resolution: object, most: int) -> None:

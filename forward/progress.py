@@ -23,6 +23,14 @@ def say(line: str) -> None:
     _logger.info(line)
 
 
+def duration(seconds: float) -> str:
+    """A time in the unit that suits it."""
+    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 1.6 * size:
+            return f"{seconds / size:.2g} {unit}"
+    return f"{seconds:.2g} s"
+
+
 def bar(label: str, total: float | None, unit: str = "step") -> Any:
     """A progress bar that appears only if the work takes more than two seconds."""
     return tqdm(

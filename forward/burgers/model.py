@@ -8,8 +8,9 @@ import numpy as np
 
 from forward.arrays import Batch
 from forward.burgers import exact
-from forward.model import Run, Solver, require_resolution
+from forward.model import Solver, require_resolution
 from forward.names import distinct
+from forward.outcomes import Run
 from forward.sensors import Sensor, along_line
 
 _MAX_RESOLUTION = 32
@@ -66,6 +67,10 @@ class Burgers(Solver):
             for (nodes, in_space), (steps, in_time) in self._stencils
         ]
         return Run(np.array(outputs), {"u": states[:: self.resolution].copy()})
+
+    def identity(self) -> dict[str, object]:
+        places = [tuple(map(float, place)) for place in self.sensors.values()]
+        return {"the model": type(self), "resolution": int(self.resolution), "a sensor": places}
 
     def layout(self) -> dict[str, Any]:
         sensors = {name: Sensor("u", at=x, time=t) for name, (x, t) in self.sensors.items()}

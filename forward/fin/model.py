@@ -39,6 +39,7 @@ class ThermalFin(AffineModel):
         if not 0 < biot < math.inf:
             raise ValueError(f"biot is {biot}; it must be positive, or no heat can leave the fin.")
         sensors = sensors or {}
+        self._settings: dict[str, object] = {"resolution": int(resolution), "biot": float(biot)}
         outputs = distinct([*REGIONS, "mean", "root", *sensors], "output")
 
         from scipy import sparse
@@ -47,6 +48,7 @@ class ThermalFin(AffineModel):
 
         system, self.points, self.triangles = assemble(*triangulate(resolution), biot)
         at_sensors = interpolation(self.points, self.triangles, sensors)
+        self._settings["a sensor"] = [tuple(map(float, place)) for place in sensors.values()]
         readout = sparse.vstack([system.readout, at_sensors], format="csr")
         super().__init__(
             dataclasses.replace(system, readout=readout),
@@ -54,6 +56,10 @@ class ThermalFin(AffineModel):
             outputs=outputs,
             field="temperature",
         )
+
+    def identity(self) -> dict[str, object]:
+        # Not the matrices, whose last digits may change with DOLFINx's version.
+        return {"the model": type(self), **self._settings}
 
     def layout(self) -> dict[str, Any]:
         return super().layout() | {"points": self.points, "cells": self.triangles}

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from forward.arrays import Array, as_batch
 from forward.names import distinct, require_known
+from forward.outcomes import Failure
+from forward.running.store import Location
 from forward.sensors import Sensor
 from forward.snapshots.streamed import Streamed
-
-type Location = str | os.PathLike[str]
 
 
 class Snapshots:
@@ -33,6 +32,9 @@ class Snapshots:
             default they follow from `points` and `cells`, or are equal.
         sensors: the outputs that a surrogate of these runs is to have.
     """
+
+    failures: tuple[Failure, ...] = ()
+    """The runs of a sweep that failed, and are left out."""
 
     def __init__(
         self,

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from forward import progress
 from forward.arrays import Array
 from forward.names import listing, require_known
-from forward.snapshots.container import Location, Snapshots, require_finite, same_times
+from forward.running.store import Location
+from forward.snapshots.container import Snapshots, require_finite, same_times
 from forward.snapshots.formats import (
     READERS,
     FileRun,

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import forward
-from forward import workers
+from forward.running import executors
 
 needs_two_cores = pytest.mark.skipif(loky.cpu_count() < 2, reason="needs two cores")
 
 
 @pytest.fixture
 def eager_workers(monkeypatch):
-    monkeypatch.setattr(workers, "_WORTH_STARTING_SECONDS", 0.0)
+    monkeypatch.setattr(executors, "_WORTH_STARTING_SECONDS", 0.0)
 
 
 @needs_two_cores
@@ -36,7 +36,7 @@ print("started")
 fin = forward.ThermalFin(2)
 k = {name: np.linspace(0.2, 3, 30) for name in fin.parameters}
 here = forward.sweep(fin, k)
-forward.workers._WORTH_STARTING_SECONDS = 0
+forward.running.executors._WORTH_STARTING_SECONDS = 0
 there = forward.sweep(fin, k)
 print(np.array_equal(here.fields["temperature"], there.fields["temperature"]))
 print(len(multiprocessing.active_children()) > 1)

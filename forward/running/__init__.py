@@ -1,0 +1,1 @@
+"""Runs of a model: in worker processes or on a cluster, and kept in a store."""

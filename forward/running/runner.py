@@ -1,0 +1,163 @@
+"""Full solves of one model: looked up in its store, run where the user said, and written down."""
+
+import contextlib
+import dataclasses
+import functools
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from forward import progress
+from forward.arrays import Batch, rows
+from forward.outcomes import Failure, Run, Unreachable, WrongOutputs
+from forward.running import worker
+from forward.running.executors import Dispatcher, Executor, is_cluster
+from forward.running.fingerprint import digest
+from forward.running.pool import Lost
+from forward.running.store import Location, Store, key_of
+
+type Outcome = Run | Failure
+
+
+class Runner:
+    """Solves a model, as often as needed, with one store and one executor.
+
+    Attributes:
+        failures: every failed run so far.
+        recalled: how many results came from the store.
+    """
+
+    def __init__(
+        self, model: Any, store: Location | None = None, executor: Executor = None
+    ) -> None:
+        self.model, self.executor, self.recalled = model, executor, 0
+        self.failures: list[Failure] = []
+        self.store = None if store is None else Store(store)
+        if self.store:
+            parts = model.identity() if hasattr(model, "identity") else {"the model": model}
+            digests = {name: digest(part) for name, part in parts.items()}
+            self.store.claim(model.parameters, model.outputs, digests)
+        # A model that only takes batches gets them whole, unless it is to be stored or sent away.
+        self._whole = not hasattr(model, "solve") and store is None and executor is None
+        self._stores_here = is_cluster(executor)
+        self._proven = bool(self.store and self.store.keys())
+        self._unrecorded: list[Failure] = []
+        self.dispatcher = Dispatcher(
+            functools.partial(_attempt, model, None if self._stores_here else self.store),
+            executor,
+            isolate=getattr(model, "may_crash", False),
+            timeout=getattr(model, "timeout", None),
+        )
+
+    def outcomes(
+        self,
+        batch: Batch,
+        *,
+        fields: bool = False,
+        on_failure: Callable[[Failure], None] | None = None,
+    ) -> list[Outcome]:
+        """One per run, in order. `on_failure` sees each failure at once, and may raise."""
+        points, found = rows(batch), {}
+        finished = self._at_once(batch) if self._whole else self._as_finished(points, fields)
+        with progress.bar("full solves", len(points), "solve") as bar, contextlib.closing(finished):  # type: ignore[type-var]
+            for index, outcome in finished:
+                found[index] = outcome
+                bar.update()
+                if isinstance(outcome, Failure):
+                    self.failures.append(outcome)
+                    if on_failure:
+                        on_failure(outcome)
+                    if len(self.failures) == 1:
+                        progress.say(f"Skipping a failed run: {outcome.error()}")
+        return [found[index] for index in range(len(points))]
+
+    def runs(self, batch: Batch, *, fields: bool = False) -> list[Run]:
+        """As `outcomes`, where any failure stops the work."""
+
+        def stop(failure: Failure) -> None:
+            raise failure.error("Mend the model there, or narrow the parameters' range.")
+
+        return self.outcomes(batch, fields=fields, on_failure=stop)  # type: ignore[return-value]
+
+    def _at_once(self, batch: Batch) -> Iterator[tuple[int, Outcome]]:
+        outputs = np.asarray(self.model.evaluate(batch), dtype=np.float64)
+        for index, (point, row) in enumerate(zip(rows(batch), outputs, strict=True)):
+            yield index, _checked(self.model, point, Run(row))
+
+    def _as_finished(self, points: Sequence[Batch], fields: bool) -> Iterator[tuple[int, Outcome]]:
+        todo = []
+        for index, point in enumerate(points):
+            if outcome := self._recall(point, fields):
+                self.recalled += 1
+                yield index, outcome
+            else:
+                todo.append(index)
+        results = self.dispatcher.as_finished([(points[index], fields) for index in todo])
+        with contextlib.closing(results):  # type: ignore[type-var]
+            for at, result in results:
+                point = points[todo[at]]
+                outcome = Failure(point, *result) if isinstance(result, Lost) else result
+                self._record(point, outcome, fields)
+                yield todo[at], outcome
+
+    def _recall(self, point: Batch, fields: bool) -> Outcome | None:
+        if self.store is None:
+            return None
+        solved = self.store.load(key_of(point), fields and _has_fields(self.model))
+        return solved[1] if solved else self.store.failure(point)
+
+    def _record(self, point: Batch, outcome: Outcome, fields: bool) -> None:
+        if isinstance(outcome, Run):
+            self._proven = True
+            if self.store and self._stores_here:
+                self.store.keep(point, outcome, fields)
+        elif outcome.malformed and not self._proven:
+            raise outcome.error("Mend the solver, or the list of outputs.")
+        else:
+            self._unrecorded.append(outcome)
+        # Until one run has worked, the fault may be a licence or a path, and not the parameters.
+        while self._proven and self._unrecorded:
+            failure = self._unrecorded.pop()
+            if self.store:
+                self.store.keep_failure(failure)
+
+
+def _has_fields(model: Any) -> bool:
+    return hasattr(model, "layout") and bool(getattr(model, "has_fields", True))
+
+
+def _attempt(model: Any, store: Store | None, job: tuple[Batch, bool]) -> Outcome:
+    """One run, stored by the process that made it, so that a kill has no time to lose it."""
+    point, fields = job
+    try:
+        run = model.solve(point) if hasattr(model, "solve") else _as_batch_of_one(model, point)
+    except Unreachable:
+        raise
+    except (Exception, SystemExit) as error:
+        ours = isinstance(error, WrongOutputs | ChildProcessError)
+        log = worker.printed() + ("" if ours else traceback.format_exc(-3))
+        reason = f"failed: {error if ours else repr(error)}"
+        return Failure(point, reason, log, isinstance(error, WrongOutputs))
+    with worker.uninterrupted():
+        outcome = _checked(model, point, run if fields else Run(run.outputs))
+        if isinstance(outcome, Failure):
+            return dataclasses.replace(outcome, log=worker.printed())
+        if store:
+            store.keep(point, outcome, fields)
+    return outcome
+
+
+def _as_batch_of_one(model: Any, point: Batch) -> Run:
+    batch = {name: np.asarray(value)[None] for name, value in point.items()}
+    return Run(np.array(model.evaluate(batch), dtype=np.float64)[0])
+
+
+def _checked(model: Any, point: Batch, run: Run) -> Outcome:
+    for index in np.flatnonzero(~np.isfinite(run.outputs))[:1]:
+        return Failure(point, f"gave {run.outputs[index]} for {model.outputs[index]!r}")
+    for name, values in run.fields.items():
+        if not np.isfinite(values).all():
+            return Failure(point, f"gave a value that is not finite in {name!r}")
+    return run

@@ -1,0 +1,1 @@
+"""Models from solvers that are programs or servers."""

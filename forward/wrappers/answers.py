@@ -1,0 +1,64 @@
+"""What a user's solver answers, as outputs in order."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from forward.arrays import Array
+from forward.names import listing
+from forward.outcomes import WrongOutputs
+
+_NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[ed][+-]?\d+)?|nan|inf(?:inity)?|\*{3,})"
+_NUMBERS = re.compile(rf"{_NUMBER}(?:[\s,;|]+{_NUMBER})*", re.IGNORECASE)
+_NAMED = re.compile(rf"[\"']?(.*?[^\s\"'])[\"']?[\s=:,;|]+({_NUMBER})", re.IGNORECASE)
+
+
+def as_outputs(answer: Any, outputs: Sequence[str]) -> Array:
+    """A new array, from numbers in order or from a mapping by name."""
+    if hasattr(answer, "keys") and any(isinstance(key, str) for key in answer.keys()):  # noqa: SIM118
+        if missing := [name for name in outputs if name not in answer]:
+            raise WrongOutputs(f"it gave no value for {listing(missing)}")
+        answer = [answer[name] for name in outputs]
+    try:
+        values = np.array(answer, ndmin=1)
+    except ValueError:
+        values = np.array(None)
+    if values.dtype.kind not in "fiub":
+        raise WrongOutputs(f"it gave {answer!r:.80}; expected {len(outputs)} real numbers")
+    if values.shape != (len(outputs),):
+        raise WrongOutputs(
+            f"it gave shape {values.shape}; expected ({len(outputs)},), "
+            f"for the outputs {listing(outputs)}"
+        )
+    return values.astype(np.float64)
+
+
+def parsed(text: str, outputs: Sequence[str]) -> Mapping[str, float] | list[float]:
+    """Lines such as ``name = 1.5`` if there are any, or else every line that is only numbers."""
+    spelling = {name.casefold(): name for name in outputs} | {name: name for name in outputs}
+    lines = [line.partition("#")[0].strip(" \t,;|[]{}\ufeff") for line in text.splitlines()]
+    named = {
+        name: _number(match[2])
+        for match in map(_NAMED.fullmatch, lines)
+        if match and (name := spelling.get(match[1]) or spelling.get(match[1].casefold()))
+        if not _NUMBERS.fullmatch(match[0])
+    }
+    if named:
+        return named
+    rows = [re.split(r"[\s,;|]+", line) for line in lines if _NUMBERS.fullmatch(line)]
+    numbers = [_number(cell) for row in rows for cell in row]
+    # A header that names the outputs says which column is which.
+    for line in lines:
+        titles = [
+            spelling.get(cell.strip("\"'").casefold()) for cell in re.split(r"[\s,;|]+", line)
+        ]
+        if len(titles) == len(numbers) and set(titles) == set(outputs):
+            return dict(zip(map(str, titles), numbers, strict=True))
+    return numbers
+
+
+def _number(text: str) -> float:
+    """Fortran writes exponents with a D, and stars for a number too wide for its field."""
+    return np.nan if "*" in text else float(text.lower().replace("d", "e"))
