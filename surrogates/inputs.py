@@ -47,7 +47,7 @@ class Inputs:
 
 
 def _prefers_logarithm(values: Array) -> bool:
-    if values.ndim > 1 or values.min() <= 0 or values.max() < 5 * values.min():
+    if values.min() <= 0 or values.max() < 5 * values.min():
         return False
 
     def skew(x: Array) -> float:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from forward.engine import Tensor
 from forward.functions import Moments
+from forward.model import Model
 from forward.snapshots.container import Snapshots
 
 
@@ -41,7 +42,7 @@ class ReducedState(NamedTuple):
 
 
 @runtime_checkable
-class Reduced(Surrogate, Protocol):
+class Reduced(Surrogate, Model, Protocol):
     """A projection of a model's equations."""
 
     def state(self, parameters: Mapping[str, Tensor]) -> ReducedState:

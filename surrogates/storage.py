@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import tempfile
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -11,43 +10,48 @@ from typing import Any
 import numpy as np
 
 from forward.affine import AffineSystem
+from forward.functions import TensorModel
+from forward.running.files import replacing
 from surrogates.inputs import Inputs
+from surrogates.kernels import Kernel
 from surrogates.modal.basis import Basis
-from surrogates.modal.gaussian_process import GaussianProcess, Kernel
+from surrogates.modal.gaussian_process import GaussianProcess
 from surrogates.modal.model import PodModel, Readout
 from surrogates.modal.regression import NetworkRegression
 from surrogates.networks.fitting import Networks
+from surrogates.reduced.burgers import ReducedBurgers
+from surrogates.reduced.certificate import Certificate
+from surrogates.reduced.corrected import CorrectedModel
+from surrogates.reduced.equations import Equations
 from surrogates.reduced.model import ReducedModel
 
 FORMAT = "retrodict surrogate"
-VERSION = 1
+VERSION = 2
 # These classes' names and fields are the format: changing one needs a new version and a migration.
+# Version 1 lacks some fields, whose defaults give its behaviour.
 _KINDS = {
     kind.__name__: kind
     for kind in (
-        *(ReducedModel, AffineSystem),
+        *(ReducedModel, AffineSystem, Equations, Certificate, ReducedBurgers, CorrectedModel),
         *(PodModel, Inputs, Basis, Readout, NetworkRegression, Networks, GaussianProcess, Kernel),
     )
 }
 
 
-def save(surrogate: PodModel | ReducedModel, path: str | os.PathLike[str]) -> None:
+def save(surrogate: TensorModel, path: str | os.PathLike[str]) -> None:
     """Write one file that loads on either engine. An old one stays until the new one is whole."""
-    if not isinstance(surrogate, PodModel | ReducedModel):
+    if not isinstance(surrogate, PodModel | ReducedModel | ReducedBurgers | CorrectedModel):
         raise TypeError(
             f"a {type(surrogate).__name__} cannot be saved. Only trained surrogates can; "
             "keep a function of your own as source code."
         )
     arrays: dict[str, Any] = {}
     header = {"format": FORMAT, "version": VERSION, "surrogate": _encode(surrogate, arrays)}
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
-        draft = Path(folder) / "draft.npz"
-        np.savez(draft, header=json.dumps(header), allow_pickle=False, **arrays)
-        draft.replace(path)
+    with replacing(Path(path)) as file:
+        np.savez(file, header=json.dumps(header), allow_pickle=False, **arrays)
 
 
-def load(path: str | os.PathLike[str]) -> PodModel | ReducedModel:
+def load(path: str | os.PathLike[str]) -> Any:
     """A saved surrogate. It predicts as the original did, but cannot be refined."""
     with Path(path).open("rb") as file:
         try:

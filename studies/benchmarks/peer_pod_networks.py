@@ -31,9 +31,10 @@ def pymor(inputs: np.ndarray, snapshots: np.ndarray, rank: int) -> Predictor:
     from pymor.algorithms.pod import pod
     from pymor.vectorarrays.numpy import NumpyVectorSpace
 
-    modes = pod(NumpyVectorSpace.from_numpy(snapshots.T), modes=rank, method="qr_svd")[0].to_numpy()
-    epochs = 300 if len(inputs) < 1000 else 30  # of twenty iterations each
-    network = NeuralNetworkRegressor(restarts=0, epochs=epochs).fit(inputs, snapshots @ modes)
+    # Its default and "qr_svd" take many minutes on 10,000 snapshots.
+    vectors = NumpyVectorSpace.from_numpy(snapshots.T)
+    modes = pod(vectors, modes=rank, method="scipy_svd")[0].to_numpy()
+    network = NeuralNetworkRegressor(restarts=0, epochs=300).fit(inputs, snapshots @ modes)
     return lambda x: np.reshape(network.predict(x), (len(x), -1)) @ modes.T
 
 

@@ -12,21 +12,21 @@ from forward.arrays import Array
 from forward.snapshots.container import Snapshots
 from forward.threads import one_thread
 from surrogates.inputs import Inputs
+from surrogates.kernels import fit_kernel
 from surrogates.modal import runs as runs_of
-from surrogates.modal.basis import Basis, pod, stacked_blocks
-from surrogates.modal.gaussian_process import MAX_RUNS, GaussianProcess, fit_kernel
+from surrogates.modal.basis import Basis, pod
+from surrogates.modal.gaussian_process import MAX_RUNS, GaussianProcess
 from surrogates.modal.model import PodModel
-from surrogates.modal.regression import Coefficients, NetworkRegression, Regression, with_time
+from surrogates.modal.regression import Coefficients, NetworkRegression, Regression
+from surrogates.modal.samples import coefficients, divided
 from surrogates.modal.uncertainty import calibration, truncation_factor
 from surrogates.networks import bayes
-from surrogates.networks.fitting import Samples, fit_means, with_variances
+from surrogates.networks.fitting import fit_means, with_variances
 from surrogates.networks.training import Training
 from surrogates.validation import mean_error, relative_errors
 
 _FOLDS = 5
 _IGNORANCE_RANK = 4
-# Fronts that travel need steep features, and densely sampled times can afford them.
-_SHARPNESS_IN_TIME = 3.0
 
 
 def pod_network(
@@ -92,9 +92,8 @@ class _Settings:
     tolerance: float | None
     rank: int | None
 
-    def reduce(self, runs: Snapshots) -> tuple[Inputs, Basis]:
-        basis = pod(runs, seed=self.seed, tolerance=self.tolerance, rank=self.rank)
-        return Inputs.fit(runs.parameters), basis
+    def decompose(self, runs: Snapshots) -> Basis:
+        return pod(runs, seed=self.seed, tolerance=self.tolerance, rank=self.rank)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,9 +118,9 @@ def _build(snapshots: Snapshots, fitter: Fitter, settings: _Settings) -> PodMode
 
     def held_out() -> Iterator[tuple[Snapshots, Coefficients]]:
         for unseen, regression in fit.checks:
-            predict = engine.batched(lambda x, f=regression: tuple(f(x, runs.times)))
             for part in runs_of.in_parts(unseen):
-                predicted = Coefficients(*predict(fit.inputs.scaled(part.parameters, np)))
+                with engine.interpreted():
+                    predicted = regression(fit.inputs.scaled(part.parameters, np), runs.times)
                 stacked = fit.basis.expand(predicted.mean)
                 for name, truth in part.fields.items():
                     mean = stacked[..., fit.basis.columns(name)]
@@ -153,10 +152,6 @@ def _build(snapshots: Snapshots, fitter: Fitter, settings: _Settings) -> PodMode
     return model.with_sensors(runs.sensors) if runs.sensors else model
 
 
-def _coefficients(basis: Basis, runs: Snapshots) -> Array:
-    return np.concatenate([basis.project(block) for block in stacked_blocks(runs)])
-
-
 def _fit_networks(
     runs: Snapshots,
     settings: _Settings,
@@ -165,24 +160,13 @@ def _fit_networks(
     training: Training,
     bayesian: bool = False,
 ) -> _Fit:
-    seen, unseen = runs_of.hold_out(runs, rng)
-    inputs, basis = settings.reduce(seen)
-
-    def samples(part: Snapshots) -> Samples:
-        rows = with_time(inputs.scaled(part.parameters, np), part.times, part.times, np)
-        targets = _coefficients(basis, part).reshape(len(rows), -1)
-        return Samples(rows.astype(np.float32), targets.astype(np.float32))
-
-    data, held_out = samples(seen), samples(unseen)
-    sharpness = np.ones(data.inputs.shape[1] + 1)
-    if runs.times is not None:
-        sharpness *= _SHARPNESS_IN_TIME
-        sharpness[-2:] *= _SHARPNESS_IN_TIME
+    parts = divided(runs, settings.decompose, rng)
+    inputs, basis, data, unseen = parts.inputs, parts.basis, parts.lesson.samples, parts.unseen
     with one_thread():
-        weights = fit_means(data, held_out, members, sharpness, training, rng)
+        weights = fit_means(parts.lesson, members, training, rng)
         if bayesian:
             weights, sds = bayes.fit_posterior(weights, data, training, rng)
-        networks = with_variances(weights, data, rng)
+        networks = with_variances(weights, data, training.activation, rng)
     if bayesian:
         networks = bayes.frozen_draws(networks, sds, rng)
     box = np.quantile(inputs.scaled(runs.parameters, np), [0, 1], axis=0)
@@ -192,10 +176,10 @@ def _fit_networks(
 
 
 def _fit_gaussian_process(runs: Snapshots, settings: _Settings, rng: np.random.Generator) -> _Fit:
-    inputs, basis = settings.reduce(runs)
-    anchors, values = inputs.scaled(runs.parameters, np), _coefficients(basis, runs)
+    inputs, basis = Inputs.fit(runs.parameters), settings.decompose(runs)
+    anchors, values = inputs.scaled(runs.parameters, np), coefficients(basis, runs)
     with one_thread():
-        kernel = fit_kernel(anchors, values)
+        kernel = fit_kernel(anchors, (values - values.mean(axis=0)).reshape(len(runs), -1))
 
     def given(rows: NDArray[np.bool_]) -> GaussianProcess:
         return GaussianProcess.conditioned(kernel, anchors[rows], values[rows], runs.times)

@@ -45,7 +45,7 @@ def fit_posterior(
         loss,
         [*start, *(np.full_like(layer, _FIRST_RHO) for layer in start)],
         samples,
-        optimisers=[*layer_optimisers(start), *[Adam()] * depth],
+        optimisers=[*layer_optimisers(start, training), *[Adam()] * depth],
         training=dataclasses.replace(
             training, steps=max(training.steps // 4, 1), learning_rate=0.06, weight_decay=0
         ),
@@ -62,7 +62,7 @@ def frozen_draws(centre: Networks, sds: Weights, rng: np.random.Generator) -> Ne
         offsets = sd * rng.standard_normal((_PAIRS_OF_DRAWS, *sd.shape[1:]), dtype=np.float32)
         drawn.append(mean + np.concatenate([offsets, -offsets]))
     variance_layer = np.repeat(centre.variance_layer, 2 * _PAIRS_OF_DRAWS, axis=0)
-    return Networks(drawn, variance_layer, centre.variance_unit)
+    return dataclasses.replace(centre, weights=drawn, variance_layer=variance_layer)
 
 
 def _log_prior(weights: Tensor) -> Tensor:

@@ -16,8 +16,8 @@ from forward.arrays import Array
 from forward.engine import Tensor, tf, tfp
 from surrogates.networks import layers
 from surrogates.networks.layers import Weights
-from surrogates.networks.optimisers import Soap
-from surrogates.networks.training import Training, minimise
+from surrogates.networks.optimisers import OPTIMISERS, Optimiser, Soap
+from surrogates.networks.training import Training, Watch, minimise
 
 _MOST_SAMPLES_CHECKED = 1024
 _VARIANCE_STEPS = 300
@@ -37,6 +37,15 @@ class Samples(NamedTuple):
         return Samples(self.inputs[rows], self.targets[rows])
 
 
+class Lesson(NamedTuple):
+    """What networks are trained and judged on."""
+
+    samples: Samples
+    held_out: Samples
+    sharpness: Array
+    """A factor on the first layer's starting weights, per input and then the bias."""
+
+
 @dataclass(frozen=True, eq=False)
 class Networks:
     """Members that each give a mean and a softplus variance."""
@@ -44,20 +53,28 @@ class Networks:
     weights: Weights
     variance_layer: Tensor
     variance_unit: Array
+    activation: str = "gelu"
 
     def __call__(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Tensor code: float64 means and variances (members, n, outputs), for inputs (n, d)."""
-        features = layers.features(
-            self.weights, _for_each(tf.cast(inputs, tf.float32), self.weights)
-        )
+        inputs = _for_each(tf.cast(inputs, tf.float32), self.weights)
+        features = layers.features(self.weights, inputs, self.activation)
         mean = tf.cast(layers.affine(self.weights[-1], features), tf.float64)
         variance = tf.cast(_relative_variance(self.variance_layer, features), tf.float64)
         return mean, variance * self.variance_unit
 
 
-def layer_optimisers(weights: Weights) -> list[Soap]:
+def layer_optimisers(weights: Weights, training: Training) -> list[Optimiser]:
     """One per layer."""
-    return [*(Soap() for _ in weights[:-1]), Soap(sides=1)]
+    make = OPTIMISERS[training.optimiser]
+    return [*(make() for _ in weights[:-1]), Soap(sides=1) if make is Soap else make()]
+
+
+def layer_sizes(training: Training, lesson: Lesson) -> list[int]:
+    """From the inputs to the outputs."""
+    size, outputs = (each.shape[1] for each in lesson.samples)
+    last = int(np.clip(outputs, training.width, 3 * training.width))
+    return [size, *[training.width] * (training.depth - 1), last, outputs]
 
 
 def misfit(weights: Weights, batch: Sequence[Tensor], training: Training) -> Tensor:
@@ -65,7 +82,9 @@ def misfit(weights: Weights, batch: Sequence[Tensor], training: Training) -> Ten
     inputs, targets = batch
 
     def at(inputs: Tensor) -> Tensor:
-        return tf.reduce_sum(tf.math.log(_mean_error(weights, inputs, targets)))
+        return tf.reduce_sum(
+            tf.math.log(tf.reduce_mean(_errors(weights, inputs, targets, training), axis=1))
+        )
 
     if not training.adversarial:
         return at(inputs)
@@ -82,48 +101,46 @@ def penalty(weights: Weights, samples: Samples, training: Training) -> Tensor:
 
 
 def fit_means(
-    samples: Samples,
-    held_out: Samples,
+    lesson: Lesson,
     members: int,
-    sharpness: Array,
     training: Training,
     rng: np.random.Generator,
+    watch: Watch | None = None,
 ) -> Weights:
-    """Independently trained members.
-
-    Args:
-        sharpness: a factor on the first layer's starting weights, per input and then the bias.
-    """
-    size, outputs = samples.inputs.shape[1], samples.targets.shape[1]
-    last = int(np.clip(outputs, training.width, 3 * training.width))
-    sizes = [size, *[training.width] * (training.depth - 1), last, outputs]
-    weights = layers.initial(sizes, members, rng)
+    """Independently trained members."""
+    samples, held_out, sharpness = lesson
+    weights = layers.initial(layer_sizes(training, lesson), members, rng)
     weights[0] *= sharpness[:, None].astype(np.float32)
     inputs, targets = held_out.at_most(_MOST_SAMPLES_CHECKED, rng)
+
+    def held_out_error(weights: Weights) -> Array:
+        errors = _errors(weights, _for_each(inputs, weights), targets, training)
+        # One sample that no weights predict must not decide which are kept.
+        ceiling = np.quantile(errors, 0.99, axis=1, keepdims=True, method="higher")
+        return np.minimum(errors, ceiling).mean(axis=1)
+
     return minimise(
         lambda weights, batch, _: (
             misfit(weights, batch, training) + penalty(weights, samples, training)
         ),
         weights,
         samples,
-        optimisers=layer_optimisers(weights),
+        optimisers=layer_optimisers(weights, training),
         training=training,
         rng=rng,
-        held_out_error=lambda weights: _mean_error(weights, _for_each(inputs, weights), targets),
+        held_out_error=held_out_error,
+        watch=watch,
     )
 
 
-def with_variances(weights: Weights, samples: Samples, rng: np.random.Generator) -> Networks:
+def with_variances(
+    weights: Weights, samples: Samples, activation: str, rng: np.random.Generator
+) -> Networks:
     """Add a layer that predicts each member's squared error from its last hidden layer."""
-
-    def features_and_squares(
-        weights: Weights, inputs: Tensor, targets: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        features = layers.features(weights, _for_each(inputs, weights))
-        return features, (layers.affine(weights[-1], features) - targets) ** 2
-
-    subset = samples.at_most(4 * _MOST_SAMPLES_CHECKED, rng)
-    features, squares = engine.compiled(features_and_squares)(tuple(weights), *subset)
+    inputs, targets = samples.at_most(4 * _MOST_SAMPLES_CHECKED, rng)
+    with engine.interpreted():
+        features = layers.features(weights, _for_each(inputs, weights), activation)
+        squares = (layers.affine(weights[-1], features) - targets) ** 2
     unit = squares.mean(axis=1, keepdims=True, dtype=np.float64) + 1e-30
     length = np.sqrt((features**2).sum(axis=2).mean(axis=1))[:, None, None] + np.float32(1e-6)
     members = len(features)
@@ -144,16 +161,18 @@ def with_variances(weights: Weights, samples: Samples, rng: np.random.Generator)
         training=dataclasses.replace(Training(), steps=_VARIANCE_STEPS, learning_rate=0.05),
         rng=rng,
     )
-    return Networks(weights, np.concatenate([layer[:, :-1] / length, layer[:, -1:]], axis=1), unit)
+    layer = np.concatenate([layer[:, :-1] / length, layer[:, -1:]], axis=1)
+    return Networks(weights, layer, unit, activation)
 
 
 def _relative_variance(layer: Tensor, features: Tensor) -> Tensor:
     return tf.nn.softplus(layers.affine(layer, features)) + _LEAST_VARIANCE
 
 
-def _mean_error(weights: Weights, inputs: Tensor, targets: Tensor) -> Tensor:
-    squares = tf.reduce_sum((layers.outputs(weights, inputs) - targets) ** 2, axis=2)
-    return tf.reduce_mean(tf.sqrt(squares + 1e-16), axis=1)
+def _errors(weights: Weights, inputs: Tensor, targets: Tensor, training: Training) -> Tensor:
+    misses = layers.outputs(weights, inputs, training.activation) - targets
+    squares = tf.reduce_sum(misses**2, axis=2)
+    return tf.sqrt(squares + 1e-16)
 
 
 def _for_each(inputs: Tensor, weights: Weights) -> Tensor:

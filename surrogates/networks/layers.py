@@ -1,7 +1,7 @@
 """Dense networks as plain float32 arrays, with the member as the first axis."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,6 +9,13 @@ from forward.engine import Tensor, tf
 
 type Weights = Sequence[Tensor]
 """One array per layer, shape (members, inputs + 1, outputs). The last row is the bias."""
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": lambda x: x * (0.5 + 0.5 * tf.tanh(0.851 * x)),  # in its sigmoid form
+    "relu": lambda x: tf.nn.relu(x),
+    "sigmoid": lambda x: tf.math.sigmoid(x),
+    "tanh": lambda x: tf.tanh(x),
+}
 
 
 def initial(sizes: Sequence[int], members: int, rng: np.random.Generator) -> list[Tensor]:
@@ -27,14 +34,13 @@ def affine(layer: Tensor, inputs: Tensor) -> Tensor:
     return tf.matmul(tf.concat([inputs, tf.ones_like(inputs[..., :1])], axis=-1), layer)
 
 
-def features(weights: Weights, inputs: Tensor) -> Tensor:
+def features(weights: Weights, inputs: Tensor, activation: str) -> Tensor:
     """The last hidden layer's values."""
     for layer in weights[:-1]:
-        inputs = affine(layer, inputs)
-        inputs *= 0.5 + 0.5 * tf.tanh(0.851 * inputs)  # GELU's sigmoid form
+        inputs = ACTIVATIONS[activation](affine(layer, inputs))
     return inputs
 
 
-def outputs(weights: Weights, inputs: Tensor) -> Tensor:
+def outputs(weights: Weights, inputs: Tensor, activation: str) -> Tensor:
     """Shape (members, n, outputs)."""
-    return affine(weights[-1], features(weights, inputs))
+    return affine(weights[-1], features(weights, inputs, activation))

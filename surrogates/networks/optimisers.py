@@ -1,5 +1,6 @@
 """Optimisers for one layer of all members: explicit state, and a pure step."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -12,7 +13,7 @@ _MOMENTUM, _MEMORY = np.float32(0.95), np.float32(0.99)
 
 
 class Optimiser(Protocol):
-    """Turns gradients into directions whose entries are of order one."""
+    """Turns gradients into directions whose size does not follow the loss's."""
 
     def start(self, layer: Tensor) -> State:
         """The state before the first step."""
@@ -38,6 +39,23 @@ class Adam:
 
     def refresh(self, state: State) -> State:
         return state
+
+
+class RMSprop(Adam):
+    """Adam without momentum, and with a short memory."""
+
+    def step(self, state: State, gradient: Tensor, count: Tensor) -> tuple[Tensor, State]:
+        square = _blend(state[1], gradient**2, np.float32(0.9))
+        return gradient * tf.math.rsqrt(square + 1e-14), (state[0], square)
+
+
+class Adadelta(Adam):
+    """Zeiler's method, whose steps carry their own size: its learning rate is near one."""
+
+    def step(self, state: State, gradient: Tensor, count: Tensor) -> tuple[Tensor, State]:
+        square = _blend(state[1], gradient**2, _MOMENTUM)
+        direction = gradient * tf.sqrt((state[0] + 1e-7) / (square + 1e-7))
+        return direction, (_blend(state[0], direction**2, _MOMENTUM), square)
 
 
 class Soap(Adam):
@@ -79,6 +97,14 @@ class Soap(Adam):
             turn = old_bases[1].mT @ bases[1]
             mean, square = mean @ turn, square @ turn**2
         return (mean, square), bases, covariances
+
+
+OPTIMISERS: dict[str, Callable[[], Optimiser]] = {
+    "soap": Soap,
+    "adam": Adam,
+    "rmsprop": RMSprop,
+    "adadelta": Adadelta,
+}
 
 
 def _blend(old: Tensor, new: Tensor, kept: Tensor) -> Tensor:

@@ -2,17 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from forward import engine, progress
+from forward.arrays import Array
 from forward.engine import Tensor, tf, tfp
-from surrogates.networks.layers import Weights
-from surrogates.networks.optimisers import Optimiser
+from forward.names import require_known
+from surrogates.networks.layers import ACTIVATIONS, Weights
+from surrogates.networks.optimisers import OPTIMISERS, Optimiser
 
 type Loss = Callable[[Weights, Sequence[Tensor], Tensor], Tensor]
 """The sum over members, from the weights, a batch (members, n, ...) of each array, and a seed."""
+type Watch = Callable[[float, Array], bool]
+"""Whether to go on, from the share of the steps that is done and each member's held-out error."""
 
 _STEPS_PER_RUN = 50
 _WARM_UP_STEPS = 100
@@ -29,6 +34,8 @@ class Training:
         sparsity: an L1 penalty, which finds structure in few runs of many parameters. By default
             it is 1.2 (inputs / samples)².
         adversarial: also train on inputs moved by this many of their sds, in the worst direction.
+        activation: ``"gelu"``, ``"relu"``, ``"sigmoid"`` or ``"tanh"``.
+        optimiser: ``"soap"``, ``"adam"``, ``"rmsprop"`` or ``"adadelta"``.
     """
 
     depth: int = 5
@@ -39,11 +46,17 @@ class Training:
     weight_decay: float = 0.0
     sparsity: float | None = None
     adversarial: float = 0.0
+    activation: str = "gelu"
+    optimiser: str = "soap"
 
     def __post_init__(self) -> None:
+        require_known([self.activation], ACTIVATIONS, "activation", given_in="the training")
+        require_known([self.optimiser], OPTIMISERS, "optimiser", given_in="the training")
         for name, value in vars(self).items():
             may_be_zero = name in ("weight_decay", "sparsity", "adversarial")
-            if value is not None and not (0 < value < np.inf or (may_be_zero and value == 0)):
+            if isinstance(value, Real) and not (
+                0 < float(value) < np.inf or (may_be_zero and value == 0)
+            ):
                 raise ValueError(f"{name} is {value}; it must be positive.")
 
 
@@ -57,6 +70,7 @@ def minimise(
     rng: np.random.Generator,
     relative_rates: Sequence[float] | None = None,
     held_out_error: Callable[[Weights], Tensor] | None = None,
+    watch: Watch | None = None,
 ) -> tuple[Tensor, ...]:
     """The trained weights; with a `held_out_error` per member, each member's best.
 
@@ -89,7 +103,6 @@ def minimise(
         ]
 
     program = engine.compiled(run)
-    judge = held_out_error and engine.compiled(held_out_error)
     states = tuple(each.start(array) for each, array in zip(optimisers, weights, strict=True))
     best, least, improved_at = weights, np.full(members, np.inf), 0
     total = training.steps + -training.steps % _STEPS_PER_RUN
@@ -107,8 +120,9 @@ def minimise(
                 )
             states = tuple(o.refresh(state) for o, state in zip(optimisers, states, strict=True))
             bar.update(_STEPS_PER_RUN)
-            if judge:
-                errors = judge(weights)
+            if held_out_error:
+                with engine.interpreted(), np.errstate(all="ignore"):
+                    errors = held_out_error(weights)
                 better = (errors < least)[:, None, None]
                 best = tuple(
                     np.where(better, new, old) for new, old in zip(weights, best, strict=True)
@@ -117,9 +131,10 @@ def minimise(
                     np.fmin(errors, least),
                     counts[-1] if better.any() else improved_at,
                 )
-                if counts[-1] - improved_at > total / 2:
+                stalled = counts[-1] - improved_at > total / 2
+                if (watch and not watch(counts[-1] / total, errors)) or stalled:
                     break
-    return best if judge else weights
+    return best if held_out_error else weights
 
 
 def _batches(samples: int, size: int, members: int, rng: np.random.Generator) -> Tensor:

@@ -8,8 +8,11 @@ from forward import progress
 from forward.affine import AffineModel
 from forward.arrays import Array, Bounds
 from forward.burgers.model import Burgers
-from forward.model import Model, Run
+from forward.model import Model
 from forward.names import require_exactly
+from forward.outcomes import Run
+from forward.running.runner import Runner
+from forward.running.store import Location
 from forward.threads import one_thread
 from surrogates.reduced.objectives import AffineReduction
 from surrogates.reduced.projection import Projection
@@ -32,6 +35,7 @@ def greedy_basis(
     tolerance: float | None = None,
     objective: Literal["residual", "error"] = "residual",
     projection: Literal["galerkin", "least_squares"] = "galerkin",
+    store: Location | Runner | None = None,
 ) -> Any:
     """A reduced model, built by adding the solution at the worst parameter value in a box.
 
@@ -45,6 +49,7 @@ def greedy_basis(
             optimiser.
         projection: ``"least_squares"`` minimises the Euclidean length of the residual, which is
             far less accurate than Galerkin's projection on a symmetric problem.
+        store: a folder that keeps the solves of the objective ``"residual"``.
 
     Returns:
         A `ReducedModel`, or a `ReducedBurgers`.
@@ -64,8 +69,12 @@ def greedy_basis(
     if not 1 <= size <= most:
         raise ValueError(f"size is {size}; expected 1 to {most} basis vectors.")
 
+    runner = store if isinstance(store, Runner) else Runner(model, store)
+
     def solve(values: Array) -> Run:
-        return model.run(dict(zip(model.parameters, values, strict=True)))
+        return runner.runs(dict(zip(model.parameters, values[:, None], strict=True)), fields=True)[
+            0
+        ]
 
     box, rng = _log_box(model, bounds), np.random.default_rng(seed)
     centre = np.exp(box.mean(axis=1))

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from forward.arrays import Array, Bounds
-from forward.model import Run
+from forward.outcomes import Run
 from surrogates.protocol import Reduced
 
 type FullSolve = Callable[[Array], Run]

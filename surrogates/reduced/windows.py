@@ -10,7 +10,7 @@ from forward import engine
 from forward.arrays import Array, Bounds
 from forward.burgers import exact
 from forward.burgers.model import Burgers
-from forward.model import Run
+from forward.outcomes import Run
 from forward.sensors import along_line
 from surrogates.reduced.burgers import SHORT_STEPS, ReducedBurgers, Terms, viscosity_at
 from surrogates.reduced.projection import IN_SPAN
@@ -90,7 +90,7 @@ class Windows:
     @functools.cached_property
     def _reduced(self) -> ReducedBurgers:
         model, bases = self.model, self.bases
-        steps = np.linspace(*model.times[[0, -1]], min(len(model.steps), SHORT_STEPS + 1))
+        steps = np.linspace(model.times[0], model.times[-1], min(len(model.steps), SHORT_STEPS + 1))
         # Random walks measure a residual in the dual of the energy norm.
         random = np.random.default_rng(0).normal(size=(_SKETCH_ROWS, len(model.points))).cumsum(1)
         tests = np.concatenate([bases, np.tile(random, (_WINDOWS, 1, 1))], axis=1)

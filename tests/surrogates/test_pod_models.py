@@ -8,8 +8,8 @@ import forward
 import surrogates
 from forward import engine
 from forward.engine import tfp
+from surrogates.kernels import Kernel, left_out
 from surrogates.modal import runs as runs_of
-from surrogates.modal.gaussian_process import Kernel, _left_out
 
 X, TIMES = np.linspace(0, 1, 40), np.linspace(0, 1, 6)
 KINDS = ["network", "ensemble", "bnn", "gp"]
@@ -169,7 +169,7 @@ def test_leave_one_out_errors_match_refitting():
         rng.normal(size=(9, 3)),
         Kernel(False, np.ones(2), 1e-3),
     )
-    errors, sds = _left_out(kernel.whitener(anchors), values)
+    errors, sds = left_out(kernel.whitener(anchors), values)
     covariance = kernel(anchors, anchors, np) + 1e-3 * np.eye(9)
     weights = np.linalg.solve(covariance[1:, 1:], covariance[0, 1:])
     np.testing.assert_allclose(errors[0], values[0] - weights @ values[1:])
