@@ -1,5 +1,6 @@
 """The prior of one parameter, and the unbounded coordinate in which it is sampled."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,15 @@ class Marginal:
         """The lowest and highest values that the prior allows."""
         low, high = self._physical(np.array([self._limits[0].min(), self._limits[1].max()]))
         return float(low), float(high)
+
+    def allows(self, value: Array) -> bool:
+        """Whether a value has this shape, and lies outside the remotest tails."""
+        low, high = self._extremes
+        return value.shape == self.shape and bool(((low <= value) & (value <= high)).all())
+
+    @functools.cached_property
+    def _extremes(self) -> Array:
+        return self.quantile(np.array([[1e-9], [1 - 1e-9]]))
 
     def quantile(self, levels: Array) -> Array:
         """The parameter's values at levels of shape (n, width)."""

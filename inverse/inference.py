@@ -1,6 +1,5 @@
 """The steps from a problem to a verdict: surrogate, tempering, audit, refinement, correction."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -8,23 +7,31 @@ import numpy as np
 
 from forward import progress
 from forward.affine import AffineModel
-from inverse.budget import Budget, OutOfSolves, Stalled
-from inverse.checks import correction
-from inverse.checks.audit import LIMIT, Audit, audit
-from inverse.points import Points, spread_out
-from inverse.problem import Problem
+from forward.burgers.model import Burgers
+from forward.model import Model
+from inverse.budget import OutOfSolves, Stalled
+from inverse.checks import certified, correction
+from inverse.checks.audit import Audit, audit
+from inverse.points import Points
 from inverse.samplers.chains import Chains
 from inverse.samplers.draws import Draws
 from inverse.samplers.ensemble import Emcee
 from inverse.samplers.hmc import HMC
 from inverse.samplers.kernel import Sampler
+from inverse.samplers.mixture import Mixture
 from inverse.samplers.tempering import Ladder, temper
-from inverse.targets import SolverTarget, Target, TensorTarget
+from inverse.solver import SolverTarget
+from inverse.targets import Target, TensorTarget
+from inverse.training.emulation import Emulation
+from inverse.training.refinement import Refinement
+from inverse.training.trainer import EASILY_CORRECTED, Trainer
 from inverse.unverified import require_plausible
-from surrogates.protocol import Refinable, Surrogate
+from surrogates.protocol import Surrogate
 from surrogates.recalibrated import Recalibrated
 from surrogates.reduced.greedy import greedy_basis
+from surrogates.reduced.model import ReducedModel
 
+type Choice = Surrogate | Model | Literal["auto"] | None
 type Exact = bool | Literal["importance", "delayed_acceptance"]
 
 CORRECTIONS = {
@@ -33,9 +40,6 @@ CORRECTIONS = {
 }
 _FIRST_BASIS = 14
 _MAX_AUDITS = 5
-_MAX_SHARPENINGS = 5
-# Below this sd of w, correcting a surrogate is cheaper than improving it first.
-_EASILY_CORRECTED = 0.4
 
 
 @dataclass
@@ -47,113 +51,106 @@ class Inference:
         notes: facts for the result's ``attrs``.
     """
 
-    problem: Problem
+    solver: SolverTarget
     sampler: Sampler
     exact: Exact
     ess: float
-    budget: Budget
     rng: np.random.Generator
     draws: Draws | None = None
     notes: dict[str, Any] = field(default_factory=lambda: {"surrogate": "", "correction": ""})
 
     def __post_init__(self) -> None:
-        self._solver = SolverTarget(self.problem, self.budget)
-        self.sampler.kernel(self._solver)  # refuses bad settings before the first solve
+        self.problem, self.budget = self.solver.problem, self.solver.budget
+        self.sampler.kernel(self.solver)  # refuses bad settings before the first solve
 
-    def run(self, surrogate: Surrogate | Literal["auto"] | None) -> str:
+    def run(self, surrogate: Choice) -> str:
         """Fill in `draws` and `notes`, and return the verdict."""
+        model = self.problem.model
         if not self.problem.has_solver:
             return self._without_solver(surrogate)
-        if isinstance(surrogate, str):
-            reducible = isinstance(self.problem.model, AffineModel)
-            return self._through(self._reduced_model()) if reducible else self._model_itself()
-        return self._model_itself() if surrogate is None else self._through(surrogate)
+        if isinstance(surrogate, Surrogate):
+            return self._refining(surrogate)
+        if isinstance(surrogate, Model):
+            progress.say("Surrogate: a regression of the cheaper model, and one of the difference.")
+            return self._emulating(surrogate)
+        if surrogate is None or isinstance(model, Surrogate):
+            return self._model_itself()
+        if isinstance(model, AffineModel | Burgers):
+            progress.say("Surrogate: a reduced basis, since the model exposes its operators.")
+            reduced = self._reduced_model()
+            # A march through time is too dear for a sampler's hundred thousand calls.
+            return (self._emulating if isinstance(model, Burgers) else self._refining)(reduced)
+        progress.say("Surrogate: a regression, trained where the posterior lies.")
+        return self._emulating()
 
-    def _reduced_model(self) -> Surrogate:
-        progress.say("Surrogate: a reduced basis, since the model exposes its operators.")
+    def _reduced_model(self) -> Any:
         reduced = greedy_basis(
             self.problem.model,
             self.problem.prior.bounds(),
             size=int(min(_FIRST_BASIS, self.budget.left)),
             seed=int(self.rng.integers(2**31)),
+            store=self.solver.runner,
         )
         self.budget.charge(reduced.full_solves)
         return reduced
 
-    def _through(self, surrogate: Surrogate) -> str:
-        """Sample and audit, improving the surrogate for as long as that pays."""
-        self.notes["surrogate"], last_spread = type(surrogate).__name__, math.inf
+    def _refining(self, surrogate: Surrogate) -> str:
+        self.notes["surrogate"] = type(surrogate).__name__
+        trainer = Refinement(surrogate, self.solver, bool(self.exact), self._explored, self.rng)
+        if verdict := self._through(trainer):
+            return verdict
+        if isinstance(self.problem.model, Surrogate):
+            return self._model_itself()
+        progress.say("Dropping the surrogate for a regression of the solves so far.")
+        self.exact = self.exact or True
+        return self._emulating()
+
+    def _emulating(self, cheaper: Model | None = None) -> str:
+        level, self.notes["surrogate"] = None, "Emulator"
+        if cheaper is not None:
+            self.problem.require_fits(cheaper)
+            self.notes["surrogate"] += f" on {type(cheaper).__name__}"
+            level = self.solver.beside(cheaper)
+        exact = bool(self.exact)
+        trainer = Emulation(self.solver, level, exact, self.ess, self._explored, self.rng)
+        return self._through(trainer) or self._model_itself()
+
+    def _through(self, trainer: Trainer) -> str | None:
+        """Sample and audit, improving the surrogate while that pays; ``None`` if it is no use."""
         for attempt in range(_MAX_AUDITS):
-            target = self._sharpened(surrogate)
+            target = trainer.ready()
             ladder = self._tempered(target)
-            surrogate = target.surrogate
             chains, draws = self._converged(target, ladder)
-            report = audit(chains, ladder, draws.points, self._solver, attempt, self.rng)
+            report = audit(chains, ladder, draws.points, self.solver, attempt, self.rng)
             progress.say(str(report))
-            self.notes |= {"audits": attempt + 1, "audit_bound": report.bound}
-            paying, last_spread = report.spread < last_spread / 2, report.spread
-            if report.passed or attempt == _MAX_AUDITS - 1:
-                break
-            if self.exact and report.correctable and report.spread < _EASILY_CORRECTED:
-                break
-            refined = surrogate
-            if isinstance(surrogate, Refinable) and (paying or report.hidden):
-                refined = surrogate.refined(report.lessons)
-            if refined is not surrogate:
-                progress.say(f"Refined the surrogate with {len(report.lessons)} of those solves.")
-                surrogate = refined
-            elif paying and _worth_recalibrating(report):
-                progress.say("Removing the surrogate's bias.")
-                surrogate = self._recalibrated(surrogate, report)
-            else:
+            self.notes["audits"] = self.notes.get("audits", 0) + 1
+            self.notes["audit_bound"] = report.bound
+            # No surrogate knows where the solver fails.
+            exact = self.exact or (self.problem.failure_means_zero and self.solver.failed)
+            enough = exact and report.correctable and report.spread < EASILY_CORRECTED
+            if report.passed or enough or attempt == _MAX_AUDITS - 1 or not trainer.learn(report):
                 break
         # A surrogate that needed its bias removed has forfeited the benefit of the doubt.
-        if report.passed and not self.exact and not isinstance(surrogate, Recalibrated):
-            return "audited"
-        return self._corrected(chains, report)
-
-    def _sharpened(self, surrogate: Surrogate) -> TensorTarget:
-        """Train at posterior draws while the surrogate itself expects to fail an audit."""
-        target = TensorTarget(self.problem, surrogate)
-        last_doubt, count = math.inf, 2 * self.problem.prior.dimension + 4
-        for _ in range(_MAX_SHARPENINGS):
-            if not isinstance(target.surrogate, Refinable):
-                break
-            points = self._tempered(target, rough=True).posterior
-            doubt = self._doubt(target, points)
-            # Draws that are corrected anyway need only be efficient.
-            if not (_EASILY_CORRECTED / 2 if self.exact else LIMIT / 2) < doubt < last_doubt:
-                break
-            progress.say(f"Refining the surrogate at {count} draws of its posterior.")
-            _, runs = self._solver.evaluate_with_fields(
-                points.z[spread_out(points.z, count, self.rng)]
+        if exact or not report.passed or isinstance(target.surrogate, Recalibrated):
+            return self._corrected(chains, report)
+        if isinstance(target.surrogate, ReducedModel) and target.surrogate.certificate:
+            self.draws = certified.with_certified_bound(draws, target.surrogate)
+            self.notes["certified_bound"] = bound = float(self.draws.stats[certified.NAME].max())
+            progress.say(
+                f"Certified: at no draw is the log-likelihood off by more than {bound:.2g}."
             )
-            if (refined := target.surrogate.refined(runs)) is target.surrogate:
-                break
-            target, last_doubt = TensorTarget(self.problem, refined), doubt
-        return target
+        return "audited"
 
-    def _doubt(self, target: Target, points: Points) -> float:
-        """The sd of w that the surrogate's stated error implies."""
-        erring = points.outputs + points.error * self.rng.standard_normal(points.error.shape)
-        scores = self.problem.score(points.values, erring[:, target.observed])
-        return float(np.maximum(scores - points.log_likelihood, -1e100).std())
-
-    def _recalibrated(self, surrogate: Surrogate, report: Audit) -> Surrogate:
-        true = report.solved.outputs[:, self._solver.columns(surrogate.outputs)]
-        parameters = self.problem.parameters(report.solved.values)
-        return Recalibrated(surrogate, parameters, true - report.claimed.outputs)
-
-    def _corrected(self, chains: Chains, report: Audit) -> str:
-        """Exact draws by the first correction that works, or else without the surrogate."""
+    def _corrected(self, chains: Chains, report: Audit) -> str | None:
+        """Exact draws by the first correction that works, if any does."""
         if not report.correctable:
             progress.say("The surrogate misplaces posterior mass, which no correction can mend.")
-            return self._model_itself()
+            return None
         for name in sorted(CORRECTIONS, key=lambda name: name != self.exact):
             method = CORRECTIONS[name]
             progress.say(f"Correcting exactly, by {method.__name__.replace('_', ' ')}.")
             try:
-                method(chains, self._solver, report, self.ess, self._keep, self.rng)
+                method(chains, self.solver, report, self.ess, self._keep, self.rng)
             except OutOfSolves:
                 raise
             except Stalled as reason:
@@ -161,11 +158,11 @@ class Inference:
             else:
                 self.notes["correction"] = name
                 return "exact"
-        return self._model_itself()
+        return None
 
     def _model_itself(self) -> str:
         model = self.problem.model
-        target: Target = self._solver
+        target: Target = self.solver
         self.notes["surrogate"] = ""
         if isinstance(model, Surrogate):
             progress.say("Surrogate: none, for the model is a cheap tensor function.")
@@ -190,6 +187,9 @@ class Inference:
         require_plausible(self._converged(target, self._tempered(target))[1])
         return "unverified"
 
+    def _explored(self, target: Target) -> Ladder:
+        return self._tempered(target, rough=True)
+
     def _tempered(self, target: Target, rough: bool = False) -> Ladder:
         ladder = temper(target, self.rng, rough=rough)
         self._keep(Draws(target, ladder.posterior))
@@ -197,14 +197,17 @@ class Inference:
 
     def _converged(self, target: Target, ladder: Ladder) -> tuple[Chains, Draws]:
         progress.say(f"Tempered in {len(ladder.stages) - 1} stages; sampling with {self.sampler}.")
+        self._require_no_failure(target, ladder.posterior)
         chains = Chains(target, self.sampler, ladder.posterior, self.rng)
-        return chains, chains.converge(self.ess, self._keep)
+        draws = chains.converge(self.ess, self._keep)
+        self._require_no_failure(target, draws.points)
+        return chains, draws
+
+    def _require_no_failure(self, target: Target, posterior: Points) -> None:
+        if target is self.solver and self.solver.failed:
+            # The solver has no density where it fails, so a smooth fit to its draws must tell.
+            smooth = Mixture.fit(posterior.z, self.rng)
+            self.solver.require_no_failure_where(smooth.log_density, posterior.z)
 
     def _keep(self, draws: Draws) -> None:
         self.draws = draws
-
-
-def _worth_recalibrating(report: Audit) -> bool:
-    """Whether the errors at the posterior's own draws stand in the way of a cheap correction."""
-    tolerable = _EASILY_CORRECTED if report.correctable else LIMIT
-    return report.spread > tolerable and bool(np.isfinite(report.solved.outputs).all())

@@ -15,7 +15,7 @@ class Gaussian:
         values: the measurements.
         spread: their sds, or their covariance matrix.
 
-    In every method, `scale` has shape (n, 1) or (1, 1), and multiplies all sds.
+    In every method, `scale` has shape (n, measurements) or (1, 1), and multiplies the sds.
     """
 
     def __init__(self, values: Array, spread: Array) -> None:
@@ -32,11 +32,11 @@ class Gaussian:
         """The joint log-density, shape (n,), with the prediction's error added to the noise."""
         residuals = self._whiten(self.values - predicted.mean) / scale
         count = len(self.values)
-        log_volume = self._log_volume + count * tf.reduce_sum(tf.math.log(scale), axis=-1)
+        log_volume = self._log_volume + count * tf.reduce_mean(tf.math.log(scale), axis=-1)
         if predicted.factor is None:
             squares = tf.reduce_sum(residuals**2, axis=1)
         else:
-            factor = self._whiten(tf.transpose(predicted.factor, (0, 2, 1))) / scale[..., None]
+            factor = self._whiten(tf.transpose(predicted.factor, (0, 2, 1))) / scale[:, None]
             squares = _squares_and_log_determinant(tf.transpose(residuals), factor)
         return -0.5 * (squares + count * np.log(2 * np.pi)) - log_volume
 
@@ -56,6 +56,14 @@ class Gaussian:
     def surprise(self, standardised: Array) -> Array:
         """Minus the log-density of each row of standardised residuals, less a constant."""
         return 0.5 * (standardised**2).sum(axis=1)
+
+    def fall_and_rise(self, mean: Array, bounds: Array, scale: Array) -> tuple[Array, Array]:
+        """The most that the log-density changes if each output moves by up to its bound."""
+        residuals = abs(np.asarray(self._whiten(self.values - mean))) / scale
+        moves = bounds / self.sd
+        moves = (moves if self._unmixing is None else moves @ abs(self._unmixing)) / scale
+        now, least = self.surprise(residuals), self.surprise(np.maximum(residuals - moves, 0))
+        return self.surprise(residuals + moves) - now, now - least
 
     def simulate(self, mean: Array, scale: Array, rng: np.random.Generator) -> Array:
         """New measurements of these outputs."""
@@ -100,6 +108,10 @@ class LogNormal(Gaussian):
 
     def standardised(self, measured: Array, mean: Array, scale: Array) -> Array:
         return super().standardised(np.log(measured), np.log(mean), scale)
+
+    def fall_and_rise(self, mean: Array, bounds: Array, scale: Array) -> tuple[Array, Array]:
+        moves = -np.log(np.maximum(1 - bounds / mean, 1e-300))
+        return super().fall_and_rise(np.log(mean), moves, scale)
 
     def simulate(self, mean: Array, scale: Array, rng: np.random.Generator) -> Array:
         return np.exp(super().simulate(np.log(mean), scale, rng))

@@ -10,7 +10,8 @@ class GaussianNoise:
 
     Args:
         sd: one sd, one per observation (a mapping or a sequence), a covariance matrix in the
-            observations' order, or a prior. Left out, it is the file's ``sd`` column.
+            observations' order, or a prior. Left out, it is the file's ``sd`` column. A string in
+            place of a number names an unknown sd, whose prior stands in the `Prior`.
         scale: a prior for an unknown factor on every sd.
 
     Whichever is given a prior is inferred, under the name ``noise``.

@@ -23,11 +23,13 @@ class Observations:
     Args:
         noise: a noise model, or anything that `GaussianNoise` takes: an sd, one per observation,
             a covariance matrix, or a prior for an sd that is inferred under the name ``noise``.
+            An sd that is a string names an unknown, whose prior stands in the `Prior`.
 
     Attributes:
         names: the outputs that have a reading.
         values: their readings.
         scale: the prior of the inferred noise scale, or ``None``.
+        sd_names: for each reading, the name of its unknown sd, or an empty string.
     """
 
     def __init__(self, values: Mapping[str, float | None], noise: Any) -> None:
@@ -39,8 +41,19 @@ class Observations:
         self.names = tuple(name for name, kept in zip(listed, present, strict=True) if kept)
         self.values: Array = readings[present]
         noise = _as_model(noise)
-        self.scale = _scale_prior(noise.scale)
-        spread = _spread(1.0 if noise.sd is None and self.scale else noise.sd, listed, self.names)
+        self.scale = None if noise.scale is None else scale_prior(noise.scale, "noise")
+        sd = dict.fromkeys(listed, noise.sd) if isinstance(noise.sd, str) else noise.sd
+        named = (
+            {k: v for k, v in sd.items() if isinstance(v, str)} if isinstance(sd, Mapping) else {}
+        )
+        self.sd_names = tuple(named.get(name, "") for name in self.names)
+        if named and self.scale:
+            raise ValueError(
+                "the noise has named sds and also a prior for its scale; give only one."
+            )
+        if named:
+            sd = {**sd, **dict.fromkeys(named, 1.0)}
+        spread = _spread(1.0 if sd is None and self.scale else sd, listed, self.names)
         self.likelihood = self._likelihood(noise, spread)
         if missing := [name for name, kept in zip(listed, present, strict=True) if not kept]:
             progress.say(f"No reading for {listing(missing)}: left out.")
@@ -104,13 +117,12 @@ def _as_model(noise: Any) -> GaussianNoise:
     return dataclasses.replace(model, sd=None, scale=model.sd)
 
 
-def _scale_prior(distribution: Any) -> Marginal | None:
-    if distribution is None:
-        return None
-    prior = as_marginal(distribution, "noise")
+def scale_prior(distribution: Any, name: str) -> Marginal:
+    """The prior of a noise scale, which is refused unless it is positive."""
+    prior = as_marginal(distribution, name)
     if prior.shape or prior.support[0] < 0:
         raise ValueError(
-            "the prior of 'noise' must be one positive scalar; use HalfNormal or LogUniform."
+            f"the prior of {name!r} must be one positive scalar; use HalfNormal or LogUniform."
         )
     return prior
 

@@ -5,12 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from forward.arrays import Array
-
-type Indices = NDArray[np.intp]
-type Mask = NDArray[np.bool_]
+from forward.arrays import Array, Indices, Mask
 
 
 @dataclass(frozen=True, eq=False)

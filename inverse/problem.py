@@ -10,8 +10,8 @@ from forward import engine
 from forward.engine import Tensor, tf
 from forward.functions import Moments, TensorFunction
 from forward.model import Model, domain_of
-from forward.names import distinct, require_exactly, require_known
-from inverse.observations import Observations
+from forward.names import distinct, listing, require_exactly, require_known
+from inverse.observations import Observations, scale_prior
 from inverse.prior import Prior
 from surrogates.protocol import Surrogate
 
@@ -21,13 +21,24 @@ NOISE = "noise"
 class Problem:
     """What is to be inferred, from what. Any mismatch is refused here, before the first solve.
 
+    Args:
+        failure_means_zero: parameters at which the solver fails are impossible. Without this, a
+            failure inside the posterior stops the run.
+
     Attributes:
-        unknowns: the prior of the model's parameters in the model's order, then of an inferred
-            noise scale.
+        prior: of the model's parameters, in the model's order.
+        unknowns: the same, and then the priors of the inferred noise scales.
         observed: the output that each observation measures.
     """
 
-    def __init__(self, model: Model, prior: Prior, observations: Observations) -> None:
+    def __init__(
+        self,
+        model: Model,
+        prior: Prior,
+        observations: Observations,
+        *,
+        failure_means_zero: bool = False,
+    ) -> None:
         for given, kind in ((model, Model), (prior, Prior), (observations, Observations)):
             if not isinstance(given, kind):
                 raise TypeError(
@@ -36,19 +47,43 @@ class Problem:
                 )
         if not model.outputs:
             raise ValueError("the surrogate has no outputs; name some with .with_sensors({...}).")
-        require_exactly(prior.names, model.parameters, given_in="the prior")
+        named = tuple(dict.fromkeys(filter(None, observations.sd_names)))
+        for name in named:
+            if name not in prior.names or name in model.parameters:
+                raise ValueError(
+                    f"the noise has an sd named {name!r}. Give it a prior, under a name that is "
+                    "not one of the model's parameters."
+                )
+        require_exactly(prior.names, (*model.parameters, *named), given_in="the prior")
         _require_within_domain(prior, model)
-        self.model, self.prior, self.observations = model, prior, observations
+        self.model, self.observations = model, observations
+        self.failure_means_zero = failure_means_zero or isinstance(model, TensorFunction)
+        self.prior = Prior({name: prior.marginals[name] for name in model.parameters})
         self.observed = _matching_outputs(observations.names, model.outputs)
 
-        unknowns = {name: prior.marginals[name] for name in model.parameters}
         reserved = {"chain", "draw", NOISE} if observations.scale else {"chain", "draw"}
-        for name in unknowns:
+        for name in prior.names:
             if name in reserved or "/" in name:
                 raise ValueError(f"a result cannot hold a parameter named {name!r}; rename it.")
+        scales = {name: scale_prior(prior.marginals[name], name) for name in named}
         if observations.scale:
-            unknowns[NOISE] = observations.scale
-        self.unknowns = Prior(unknowns)
+            scales = {NOISE: observations.scale}
+        self.unknowns = Prior(self.prior.marginals | scales)
+        self.noise_columns = slice(self.prior.dimension, None)
+        uses = [[name == own or not named for own in observations.sd_names] for name in scales]
+        self._noise_uses = np.array(uses, dtype=np.float64)
+
+    @property
+    def infers_noise(self) -> bool:
+        """Whether any noise scale is unknown."""
+        return self.unknowns.dimension > self.prior.dimension
+
+    def require_fits(self, stand_in: Model | Surrogate) -> None:
+        """Refuse a surrogate or a cheaper model whose names are not the model's."""
+        require_exactly(stand_in.parameters, self.model.parameters, given_in="the surrogate")
+        require_known(stand_in.outputs, self.model.outputs, "output", given_in="the surrogate")
+        if lacking := set(self.observed) - set(stand_in.outputs):
+            raise ValueError(f"the surrogate must also predict {listing(sorted(lacking))}.")
 
     @property
     def has_solver(self) -> bool:
@@ -57,12 +92,13 @@ class Problem:
 
     def parameters(self, values: Tensor) -> dict[str, Tensor]:
         """The model's parameters by name, from values of all unknowns."""
-        named = self.unknowns.by_name(values)
-        return {name: named[name] for name in self.model.parameters}
+        return self.prior.by_name(values)
 
     def noise_scale(self, values: Tensor) -> Tensor:
-        """The factor on the noise's sds, as a column."""
-        return values[:, -1:] if self.observations.scale else np.ones((1, 1))
+        """The factor on each observation's sd, shape (n, observations) or (1, 1)."""
+        if not self.infers_noise:
+            return np.ones((1, 1))
+        return values[:, self.noise_columns] @ self._noise_uses + (1 - self._noise_uses.sum(axis=0))
 
     def log_likelihood(self, values: Tensor, observed: Moments) -> Tensor:
         """Tensor code: the log-likelihood given the observed outputs; -inf where undefined."""
@@ -76,8 +112,10 @@ class Problem:
 
     @functools.cached_property
     def score(self) -> Callable[..., Any]:
-        """The log-likelihood of values and observed outputs under the noise alone, compiled."""
-        return engine.batched(lambda values, mean: self.log_likelihood(values, Moments(mean)))
+        """The log-likelihood of values, observed outputs and any error factor, compiled."""
+        return engine.batched(
+            lambda values, *moments: self.log_likelihood(values, Moments(*moments))
+        )
 
 
 def _require_within_domain(prior: Prior, model: Model) -> None:

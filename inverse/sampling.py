@@ -4,18 +4,24 @@ import math
 import time
 import warnings
 from numbers import Integral
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from forward import progress
+from forward.model import Model
+from forward.running.executors import Executor
+from forward.running.fingerprint import digest
+from forward.running.runner import Runner
+from forward.running.store import Location
 from forward.threads import one_thread
 from inverse.budget import Budget, Stalled
-from inverse.inference import CORRECTIONS, Exact, Inference
+from inverse.inference import CORRECTIONS, Choice, Exact, Inference
 from inverse.problem import Problem
 from inverse.result import MisfitWarning, NotConverged, build_result
 from inverse.samplers.hmc import HMC
 from inverse.samplers.kernel import Sampler
+from inverse.solver import SolverTarget
 from surrogates.protocol import Surrogate
 
 if TYPE_CHECKING:
@@ -33,34 +39,45 @@ def sample(
     problem: Problem,
     *,
     seed: int,
-    surrogate: Surrogate | Literal["auto"] | None = "auto",
+    surrogate: Choice = "auto",
     sampler: Sampler = HMC(),  # noqa: B008 (it is immutable)
     exact: Exact = False,
     ess: float = 1000,
     max_solves: int | None = None,
+    store: Location | None = None,
+    executor: Executor = None,
 ) -> "DataTree":
     """The problem's posterior, checked against its solver.
 
     Args:
         seed: fixes every draw.
-        surrogate: ``"auto"`` builds a reduced basis where the model exposes its operators, and
-            otherwise samples the model itself, as ``None`` always does.
+        surrogate: ``"auto"`` builds a reduced basis where the model exposes its operators, and a
+            regression where it is a black box. ``None`` samples the model itself. Or give a
+            surrogate, or a cheaper model from which only the difference is learnt.
         sampler: `HMC` or `Emcee`. A model without gradients is sampled with `Emcee`.
         exact: correct even a surrogate that passes its audit. ``True`` chooses the method;
             ``"importance"`` and ``"delayed_acceptance"`` name the one to try first.
         ess: the bulk and tail effective sample size to reach in every parameter.
         max_solves: a hard limit on the full solves of this call, training included.
+        store: a folder that keeps every solve. The same call resumes from it, and one with other
+            data or another prior trains on it.
+        executor: a Dask client, or the number of local workers; 0 solves in this process.
 
     Returns:
         An ArviZ ``DataTree``, whose ``attrs`` hold ``verdict``, ``full_solves`` and ``seconds``.
 
     Raises:
         NotConverged: no verdict was reached. It carries the partial result.
+        SolveFailed: the solver failed inside the posterior.
     """
     started = time.perf_counter()
     _require_valid(seed, surrogate, sampler, exact, ess, max_solves)
     rng, budget = np.random.default_rng(seed), Budget(max_solves or math.inf)
-    inference = Inference(problem, sampler, exact, ess, budget, rng)
+    runner = Runner(problem.model, store, executor)
+    solver = SolverTarget(problem, budget, runner)
+    if store is not None:
+        solver.inherit(_run_name(problem, seed))
+    inference = Inference(solver, sampler, exact, ess, rng)
     try:
         with one_thread():
             verdict, reason = inference.run(surrogate), None
@@ -73,6 +90,7 @@ def sample(
         **inference.notes,
     }
     attrs |= {"full_solves": budget.full_solves, "adjoint_solves": budget.adjoint_solves}
+    attrs |= {"failed_solves": len(runner.failures), "stored_solves": runner.recalled}
     result = build_result(problem, inference.draws, attrs, rng)
     result.attrs["seconds"] = time.perf_counter() - started
     misfit = result.attrs["misfit"] and f"Misfit: {result.attrs['misfit']}"
@@ -84,15 +102,22 @@ def sample(
     return result
 
 
+def _run_name(problem: Problem, seed: int) -> str:
+    """A call that differs only in how far it goes takes the same path, and so resumes too."""
+    likelihood, draws = problem.observations.likelihood, problem.unknowns.draw(4, seed=0)
+    parts = [int(seed), problem.observed, likelihood.values, likelihood.sd, draws]
+    return f"sample-{digest(parts)[:16]}"
+
+
 def _require_valid(
     seed: object, surrogate: object, sampler: object, exact: object, ess: float, max_solves: object
 ) -> None:
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
         raise ValueError(f"seed is {seed!r}; expected an integer from 0 to 2**63 - 1.")
-    if not (isinstance(surrogate, Surrogate) or surrogate in ("auto", None)):
+    if not (isinstance(surrogate, Surrogate | Model) or surrogate in ("auto", None)):
         raise TypeError(
-            f"surrogate is {surrogate!r}; expected 'auto', None, or a surrogate such as "
-            "forward.from_tensor_function(...) or surrogates.greedy_basis(...)."
+            f"surrogate is {surrogate!r}; expected 'auto', None, a cheaper model, or a surrogate "
+            "such as forward.from_tensor_function(...) or surrogates.greedy_basis(...)."
         )
     if not isinstance(sampler, Sampler) or isinstance(sampler, type):
         raise TypeError(f"sampler is {sampler!r}; expected inverse.HMC() or inverse.Emcee().")
@@ -110,5 +135,8 @@ def _announce(result: "DataTree") -> None:
     progress.say(f"Verdict: {attrs['verdict']} ({_MEANINGS[attrs['verdict']]}).")
     progress.say(f"ESS at least {attrs['ess']:,.0f} and R-hat at most {attrs['rhat']:.3f}.")
     progress.say(f"{attrs['full_solves']:,} full solves{adjoint} in {attrs['seconds']:.1f} s.")
+    for kind, fact in (("stored", "came from the store"), ("failed", "failed, and were skipped")):
+        if count := attrs[f"{kind}_solves"]:
+            progress.say(f"{count:,} of those {fact}.")
     if attrs["misfit"]:
         progress.say(f"Misfit: {attrs['misfit']}")

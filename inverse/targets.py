@@ -1,4 +1,4 @@
-"""A problem's posterior density, through a surrogate or through the solver."""
+"""A problem's posterior density, and its form through a surrogate."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -6,14 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from forward import engine
-from forward.affine import AffineModel
 from forward.arrays import Array
 from forward.engine import Tensor, tf
 from forward.functions import Moments
-from forward.model import SolveFailed
-from forward.names import listing, require_exactly, require_known
-from forward.snapshots.container import Snapshots
-from forward.sweeps import sweep
 from inverse.budget import Budget
 from inverse.points import Points
 from inverse.problem import Problem
@@ -63,10 +58,7 @@ class TensorTarget(Target):
     def __init__(
         self, problem: Problem, surrogate: Surrogate, budget: Budget | None = None
     ) -> None:
-        require_exactly(surrogate.parameters, problem.model.parameters, given_in="the surrogate")
-        require_known(surrogate.outputs, problem.model.outputs, "output", given_in="the surrogate")
-        if lacking := set(problem.observed) - set(surrogate.outputs):
-            raise ValueError(f"the surrogate must also predict {listing(sorted(lacking))}.")
+        problem.require_fits(surrogate)
         super().__init__(problem, surrogate.outputs, budget or Budget())
         self.surrogate = surrogate
         self._compiled = engine.batched(self._fields)
@@ -95,55 +87,20 @@ class TensorTarget(Target):
         return tf.gather(tensor, np.array(self.observed), axis=1)
 
 
-class SolverTarget(Target):
-    """The posterior through the model itself, for one full solve per point."""
+class InterpretedTarget(TensorTarget):
+    """The same for a surrogate that is soon replaced, and so is not worth compiling."""
 
-    cheap = False
-
-    def __init__(self, problem: Problem, budget: Budget) -> None:
-        super().__init__(problem, problem.model.outputs, budget)
-        self.differentiable = isinstance(problem.model, AffineModel)
+    differentiable = False
 
     def evaluate(self, z: Array) -> Points:
-        return self.given(z, self.problem.model.evaluate(self._charged(z)))
+        # In blocks, because a batch holds a matrix per point.
+        return Points.join([self._block(part) for part in np.array_split(z, len(z) // 1024 + 1)])
 
-    def evaluate_with_fields(self, z: Array) -> tuple[Points, Snapshots]:
-        """As `evaluate`, and the same runs in a form that can train a surrogate."""
-        runs = sweep(self.problem.model, self._charged(z))
-        return self.given(z, np.column_stack(list(runs.outputs.values()))), runs
-
-    def given(self, z: Array, outputs: Array) -> Points:
-        """The points at which the outputs are already known."""
+    def _block(self, z: Array) -> Points:
         values, log_prior = self.problem.decode(z)
-        log_likelihood = self.problem.score(values, outputs[:, self.observed])
-        return Points(z, values, log_prior, log_likelihood, outputs, np.zeros_like(outputs))
-
-    def log_density(self, z: Tensor) -> Tensor:
-        values, log_prior = self.problem.unknowns.decode(z)
-        parameters = values[:, : len(self.problem.model.parameters)]
-        shape = (z.shape[0], len(self.observed), parameters.shape[1])
-        mean, jacobian = engine.on_host(self._linearise, parameters, [shape[:2], shape])
-        # This is zero, with the model's own derivative.
-        change = tf.einsum("nop,np->no", jacobian, parameters - tf.stop_gradient(parameters))
-        return log_prior + self.problem.log_likelihood(values, Moments(mean + change))
-
-    def charge_gradients(self, count: int) -> None:
-        self.budget.charge(count, adjoint=count * len(self.observed))
-
-    def _charged(self, z: Array) -> dict[str, Array]:
-        self.budget.charge(len(z))
-        return self.problem.parameters(self.problem.decode(z)[0])
-
-    def _linearise(self, parameters: Array) -> tuple[Array, Array]:
-        model: AffineModel = self.problem.model  # type: ignore[assignment]
-        selection = np.eye(len(self.outputs))[self.observed]
-        mean = np.full((len(parameters), len(selection)), np.nan)
-        jacobian = np.full((*mean.shape, parameters.shape[1]), np.nan)
-        for row, point in enumerate(parameters):
-            try:
-                named = dict(zip(model.parameters, point, strict=True))
-                outputs, jacobian[row] = model.linearise(named, selection)
-            except (SolveFailed, ValueError):
-                continue  # only a diverging trajectory gets this far, and NaN marks it as one
-            mean[row] = outputs[0, self.observed]
-        return mean, jacobian
+        with engine.interpreted():
+            moments = self.surrogate.moments(self.problem.parameters(values))
+        mean, factor = map(np.asarray, moments)
+        observed = mean[:, self.observed], factor[:, self.observed]
+        log_likelihood = self.problem.score(values, *observed)
+        return Points(z, values, log_prior, log_likelihood, mean, np.linalg.norm(factor, axis=2))

@@ -21,7 +21,7 @@ def require_plausible(draws: Draws) -> None:
                 f"{outside:.0%} of the posterior of {name!r} lies outside the surrogate's training "
                 f"range ({low:g} to {high:g}). Train it there, or give the problem its solver."
             )
-    if problem.observations.scale:
+    if problem.infers_noise:
         likelihood, mean = problem.observations.likelihood, points.outputs[:, target.observed]
         shifted = mean + points.error[:, target.observed]
         errors = likelihood.standardised(shifted, mean, problem.noise_scale(points.values))

@@ -10,17 +10,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from forward import progress
-from forward.arrays import Array
+from forward.arrays import Array, Mask
 from forward.snapshots.container import Snapshots
 from inverse.checks.probes import BAND, choose_probes
 from inverse.checks.search import climb
-from inverse.points import Mask, Points, spread_out
+from inverse.points import Points, spread_out
 from inverse.samplers.chains import Chains
 from inverse.samplers.tempering import Ladder
-from inverse.targets import SolverTarget, Target
+from inverse.solver import SolverTarget
+from inverse.targets import Target
 
 LIMIT = 0.05
-_FIRST_DRAWS = 32
+_FIRST_DRAWS, _FEWEST_DRAWS = 32, 4
+_USUAL_PROBES = 36
 _FIRST_RISK = 0.05
 _GROWTH = 1.5
 # An outlier's log-density is off by more than this, where either density matters.
@@ -28,6 +30,7 @@ _OUTLIER = 0.25
 # Off by more than this, it marks mass that reweighting the surrogate's draws would not recover.
 _OUT_OF_REACH = 3.0
 _CLIMBS = 4
+_NEAR = 10.0
 # Above this sd of w, a correction would reject nearly everything.
 _CORRECTABLE = 1.2
 
@@ -71,6 +74,11 @@ class Audit:
         return f"Audit {'passed' if self.passed else 'failed'}: {'; '.join(findings)}."
 
 
+def usual_solves() -> int:
+    """What a first audit costs, if it has nothing to search."""
+    return _FIRST_DRAWS + _USUAL_PROBES
+
+
 def log_weights(claimed: Points, solved: Points) -> Array:
     """w at each point. Only its spread matters: a constant cancels in the posterior."""
     return solved.log_likelihood - claimed.log_likelihood
@@ -111,6 +119,11 @@ def audit(
     probes = choose_probes(chains, ladder, posterior, drawn, growth, rng)
     claimed = Points.join([drawn, target.evaluate(probes)])
     solved, runs = solver.evaluate_with_fields(claimed.z)
+    solver.require_no_failure_where(lambda z: target.evaluate(z).log_density(), posterior.z)
+    worked = np.isfinite(solved.outputs).all(axis=1)
+    drawn, claimed, solved = drawn[worked[:count]], claimed[worked], solved[worked]
+    if (count := len(drawn)) < _FEWEST_DRAWS:
+        return Audit(drawn, solved[:count], math.inf, math.inf, 1, True, math.inf, runs)
     judge = _Judge(target, solver, posterior, np.median(log_weights(drawn, solved[:count])))
 
     views = [(claimed, solved), *judge.at_low_noise(solved)]
@@ -148,15 +161,16 @@ class _Judge:
             return outlying, outlying & ~(abs(true - said) <= _OUT_OF_REACH)
 
     def at_low_noise(self, solved: Points) -> list[tuple[Points, Points]]:
-        """The same solves at the posterior's 5% quantile of an inferred noise scale, and below."""
-        scale = self.solver.problem.observations.scale
-        if scale is None:
+        """The same solves at the posterior's 5% quantile of each noise scale, and below."""
+        problem = self.solver.problem
+        if not problem.infers_noise:
             return []
-        low = np.quantile(self.posterior.z[:, -1], 0.05)
-        lowest = min(low, scale.coordinates(np.array([[0.001]])).item())
+        columns = problem.noise_columns
+        low = np.quantile(self.posterior.z[:, columns], 0.05, axis=0)
+        rare = problem.unknowns.coordinates(np.full((1, problem.unknowns.dimension), 0.001))
         moved = [
-            np.column_stack([solved.z[:, :-1], np.full(len(solved), level)])
-            for level in np.linspace(low, lowest, 6)
+            np.hstack([solved.z[:, : columns.start], np.tile(level, (len(solved), 1))])
+            for level in np.linspace(low, np.minimum(low, rare[0, columns]), 6)
         ]
         return [(self.target.evaluate(z), self.solver.given(z, solved.outputs)) for z in moved]
 
@@ -181,7 +195,8 @@ class _Judge:
         step = 1e-3 * self.posterior.z.std(axis=0)
         best = suspects.log_density().argmax()
         for start in dict.fromkeys([best, *spread_out(suspects.z, _CLIMBS, rng)]):
-            path = climb(self.solver, suspects.z[start], box, step)
+            path = climb(self.solver, suspects.z[start], box, step, self._agree)
+            path = path[np.isfinite(path.outputs).all(axis=1)]
             claimed = self.target.evaluate(path.z)
             hidden = self.outliers(claimed, path)[1]
             # A broad peak can be low and still heavy, but not if its likelihood is far below the
@@ -194,6 +209,12 @@ class _Judge:
             if hidden.any():
                 return path[hidden]
         return suspects[:0]
+
+    def _agree(self, solved: Points) -> bool:
+        """Whether the surrogate is right at a point that fits the data nearly as its draws do."""
+        said, true = self.target.evaluate(solved.z).log_likelihood, solved.log_likelihood
+        near = said > self.posterior.log_likelihood.min() - _NEAR
+        return bool((near & (abs(true - self.offset - said) < _OUT_OF_REACH / 3)).all())
 
     def prediction_error(self, claimed: Points, solved: Points) -> float:
         """The worst RMS error of an output that no observation checks, over its posterior sd."""

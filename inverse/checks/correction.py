@@ -7,14 +7,14 @@ from collections.abc import Callable
 import numpy as np
 
 from forward import progress
-from forward.arrays import Array
+from forward.arrays import Array, Indices
 from inverse.budget import Stalled
 from inverse.checks.audit import Audit, log_weights
-from inverse.points import Indices, Points, effective_size, metropolis, resample
+from inverse.points import Points, effective_size, metropolis, resample
 from inverse.samplers.chains import Chains
 from inverse.samplers.draws import Draws, collect
 from inverse.samplers.kernel import REPLICATES, Stats
-from inverse.targets import SolverTarget
+from inverse.solver import SolverTarget
 
 _MAX_PARETO_K = 0.7
 _MIN_EFFICIENCY = 0.1
@@ -37,7 +37,7 @@ def importance_resampling(
         wanted = REPLICATES * math.ceil(goal / REPLICATES) - len(solved)
         # The last solves of a budget still go into the partial result.
         claimed = chains.independent(max(int(min(wanted, solver.budget.left)), 1))
-        solved = Points.join([solved, solver.evaluate(claimed.z)])
+        solved = Points.join([solved, solver.evaluate(claimed.z, inside=True)])
         w = np.concatenate([w, log_weights(claimed, solved[-len(claimed) :])])
         efficiency = effective_size(w) / len(w)
         if not efficiency >= _MIN_EFFICIENCY:
@@ -81,7 +81,7 @@ def delayed_acceptance(
     rng: np.random.Generator,
 ) -> Draws:
     """Runs of the frozen, reversible surrogate kernel, each accepted with min(1, exp(w' - w))."""
-    solved = solver.evaluate(chains.points.z)
+    solved = solver.evaluate(chains.points.z, inside=True)
 
     # With an ensemble, each half is corrected before the other half moves on the strength of it.
     def corrected(turn: Indices, others: Array) -> tuple[Points, Stats]:
@@ -89,7 +89,7 @@ def delayed_acceptance(
         start = end = chains.points[turn]
         for _ in range(chains.steps_to_forget):
             end, _ = chains.transition(end, others)
-        checked = solver.evaluate(end.z)
+        checked = solver.evaluate(end.z, inside=True)
         with np.errstate(invalid="ignore"):
             accepted = metropolis(log_weights(end, checked) - log_weights(start, solved[turn]), rng)
         solved = solved.replaced(turn[accepted], checked[accepted])

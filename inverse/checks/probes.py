@@ -8,6 +8,7 @@ from forward.arrays import Array
 from inverse.points import Points, spread_out
 from inverse.samplers.chains import Chains
 from inverse.samplers.tempering import Ladder
+from inverse.targets import Target
 
 _CANDIDATES = 1024
 # A surrogate density this far below the smooth fit to its own draws (in logarithms) is a cliff.
@@ -59,18 +60,19 @@ def choose_probes(
         pick(tempered.z[tempered.log_density() < outermost], 10),
         pick(rim.z, 6),
         pick(nearest_cliffs.z, 6),
-        pick(_allowed_by_band(chains, Points.join([*ladder.stages, around]), posterior).z, 4),
+        pick(allowed_by_band(target, Points.join([*ladder.stages, around]), posterior).z, 4),
         *(pick(posterior.z[component == each], 1) for each in missed),
     ])  # fmt: skip
-    if problem.observations.scale:
+    if problem.infers_noise:
         # A large noise scale would forgive any error.
-        probes[:, -1] = rng.choice(posterior.z[:, -1], len(probes))
+        probes[:, problem.noise_columns] = rng.choice(
+            posterior.z[:, problem.noise_columns], len(probes)
+        )
     return probes
 
 
-def _allowed_by_band(chains: Chains, candidates: Points, posterior: Points) -> Points:
+def allowed_by_band(target: Target, candidates: Points, posterior: Points) -> Points:
     """The unlikely candidates that would be likely if the surrogate erred towards the data."""
-    target = chains.target
     level = np.quantile(posterior.log_likelihood, 0.01)
     unlikely = candidates[(candidates.log_likelihood < level) & candidates.error.any(axis=1)]
     if not len(unlikely):

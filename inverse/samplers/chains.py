@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from forward import progress
-from forward.arrays import Array
+from forward.arrays import Array, Indices
 from inverse.budget import Stalled
-from inverse.points import Indices, Points
+from inverse.points import Points
 from inverse.samplers.draws import MIN_ESS_PER_CHAIN, SLOW_MIXING, Draws, collect
 from inverse.samplers.kernel import Sampler, Stats
 from inverse.samplers.mixture import Mixture, jump

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from forward.arrays import Array
-from inverse.points import Indices, Points, metropolis
+from forward.arrays import Array, Indices
+from inverse.points import Points, metropolis
 from inverse.samplers.kernel import REPLICATES, Stats
 from inverse.samplers.mixture import Mixture
 from inverse.targets import Target

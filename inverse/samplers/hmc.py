@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from forward import engine
-from forward.arrays import Array
+from forward.arrays import Array, Indices
 from forward.engine import Tensor, tf, tfp
-from inverse.points import Indices, Points
+from inverse.points import Points
 from inverse.samplers.kernel import REPLICATES, Stats
 from inverse.samplers.mixture import Mixture
 from inverse.targets import Target

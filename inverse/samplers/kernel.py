@@ -5,8 +5,8 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from forward.arrays import Array
-from inverse.points import Indices, Points
+from forward.arrays import Array, Indices
+from inverse.points import Points
 from inverse.samplers.mixture import Mixture
 from inverse.targets import Target
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forward.arrays import Array
-from inverse.points import Indices, Mask, Points, metropolis
+from forward.arrays import Array, Indices, Mask
+from inverse.points import Points, metropolis
 from inverse.targets import Target
 
 # Student-t components: a proposal with lighter tails than its target traps chains there.

@@ -127,7 +127,7 @@ def test_one_seed_gives_the_same_draws_in_fresh_processes_with_any_workers(run_s
 import hashlib, os, sys
 os.environ["LOKY_MAX_CPU_COUNT"] = sys.argv[1]
 import forward, inverse
-forward.workers._WORTH_STARTING_SECONDS = 0
+forward.running.executors._WORTH_STARTING_SECONDS = 0
 fin = forward.ThermalFin(2)
 prior = inverse.Prior({k: inverse.LogUniform(0.1, 10) for k in fin.parameters})
 data = inverse.Observations({"post": 0.5, "fin1_left": 0.2}, noise=0.05)

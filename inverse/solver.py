@@ -1,0 +1,166 @@
+"""The posterior through the solver itself, and the record of what it was asked."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from forward import engine, progress
+from forward.affine import AffineModel
+from forward.arrays import Array
+from forward.engine import Tensor, tf
+from forward.functions import Moments
+from forward.model import Model
+from forward.outcomes import Failure, Run, SolveFailed
+from forward.running.fingerprint import digest
+from forward.running.runner import Outcome, Runner
+from forward.snapshots.container import Snapshots
+from forward.sweeps import as_snapshots
+from inverse.budget import Budget
+from inverse.points import Points
+from inverse.problem import Problem
+from inverse.targets import Target
+from surrogates.protocol import Surrogate
+
+# No emulator can use more runs than this.
+_MOST_REMEMBERED = 50_000
+_INSIDE = (
+    "That is inside the posterior. Mend the solver there, or narrow the prior; or, if such "
+    "parameters are impossible, say so with Problem(..., failure_means_zero=True)."
+)
+
+
+class SolverTarget(Target):
+    """One full solve per point. A failed one has NaN for its outputs, and no likelihood.
+
+    Attributes:
+        failed: the coordinates of each failed solve, and how it failed.
+    """
+
+    cheap = False
+
+    def __init__(self, problem: Problem, budget: Budget, runner: Runner) -> None:
+        super().__init__(problem, runner.model.outputs, budget)
+        self.runner, self.differentiable = runner, isinstance(runner.model, AffineModel)
+        self.failed: list[tuple[Array, Failure]] = []
+        self._history: dict[bytes, Array] = {}
+        self._run_name = ""
+
+    @property
+    def solved(self) -> int:
+        """The number of runs in `history`."""
+        return len(self._history)
+
+    def evaluate(self, z: Array, *, inside: bool = False) -> Points:
+        """With `inside`, the points are draws of a posterior, where no solve may fail."""
+        return self._solve(z, fields=False, inside=inside)[0]
+
+    def evaluate_with_fields(self, z: Array) -> tuple[Points, Snapshots]:
+        """As `evaluate`, and the runs that worked in a form that can train a surrogate."""
+        points, outcomes = self._solve(z, fields=True, inside=False)
+        parameters = self.problem.parameters(points.values)
+        return points, as_snapshots(self.runner.model, parameters, outcomes)
+
+    def given(self, z: Array, outputs: Array) -> Points:
+        """The points at which the outputs are already known."""
+        values, log_prior = self.problem.decode(z)
+        log_likelihood = self.problem.score(values, outputs[:, self.observed])
+        return Points(z, values, log_prior, log_likelihood, outputs, np.zeros_like(outputs))
+
+    def history(self, outputs: Sequence[str]) -> tuple[Array, Array]:
+        """The parameters' values side by side, and these outputs, of every run that worked."""
+        values = np.stack([np.frombuffer(key) for key in self._history])
+        return values, np.stack(list(self._history.values()))[:, self.columns(outputs)]
+
+    def outputs_at(self, values: Array) -> Array:
+        """The outputs at rows of parameter values, solving only those that are new."""
+        if new := [row for row in values if row.tobytes() not in self._history]:
+            self._outcomes(np.stack(new), fields=False, inside=False)
+        nothing = np.full(len(self.outputs), np.nan)
+        return np.stack([self._history.get(row.tobytes(), nothing) for row in values])
+
+    def beside(self, cheaper: Model) -> "SolverTarget":
+        """The same problem through a cheaper model, whose runs no budget counts."""
+        store, executor = self.runner.store, self.runner.executor
+        if isinstance(cheaper, Surrogate):
+            store = executor = None
+        # Each cheaper model has a store of its own, so the user may try another.
+        folder = store.path / "cheaper" / digest(cheaper)[:16] if store else None
+        level = SolverTarget(self.problem, Budget(), Runner(cheaper, folder, executor))
+        level.inherit(self._run_name)
+        return level
+
+    def inherit(self, run_name: str) -> None:
+        """Remember the solves that were in the store when this run first started.
+
+        A resumed run must see the same ones, and meets the later ones as it goes.
+        """
+        self._run_name = run_name
+        if (store := self.runner.store) is None:
+            return
+        prior, keys = self.problem.prior, store.remembered(run_name, store.keys)
+        for point, run in filter(None, (store.load(key, False) for key in keys)):
+            if all(prior.marginals[name].allows(value) for name, value in point.items()):
+                self._remember(np.hstack(list(point.values())), run)
+        if self.solved:
+            progress.say(f"The store holds {self.solved:,} earlier solves within the prior.")
+
+    def require_no_failure_where(self, log_density: Callable[[Array], Array], draws: Array) -> None:
+        """Stop if a solve has failed where the density is that of the posterior's draws."""
+        if self.failed and not self.problem.failure_means_zero:
+            densities = log_density(np.stack([z for z, _ in self.failed]))
+            if densities.max() >= np.quantile(log_density(draws), 0.002):
+                raise self.failed[int(densities.argmax())][1].error(_INSIDE)
+
+    def _solve(self, z: Array, fields: bool, inside: bool) -> tuple[Points, list[Outcome]]:
+        outcomes = self._outcomes(self.problem.decode(z)[0], fields, inside)
+        self.failed += [
+            (at, o) for at, o in zip(z, outcomes, strict=True) if isinstance(o, Failure)
+        ]
+        nothing = np.full(len(self.outputs), np.nan)
+        outputs = [each.outputs if isinstance(each, Run) else nothing for each in outcomes]
+        return self.given(z, np.stack(outputs)), outcomes
+
+    def _outcomes(self, values: Array, fields: bool, inside: bool) -> list[Outcome]:
+        def stop(failure: Failure) -> None:
+            raise failure.error(_INSIDE)
+
+        self.budget.charge(len(values))
+        outcomes = self.runner.outcomes(
+            self.problem.parameters(values),
+            fields=fields,
+            on_failure=stop if inside and not self.problem.failure_means_zero else None,
+        )
+        for row, outcome in zip(values, outcomes, strict=True):
+            if isinstance(outcome, Run):
+                self._remember(row[: self.problem.prior.dimension], outcome)
+        return outcomes
+
+    def _remember(self, values: Array, run: Run) -> None:
+        if self.solved < _MOST_REMEMBERED:
+            self._history[values.tobytes()] = run.outputs
+
+    def log_density(self, z: Tensor) -> Tensor:
+        values, log_prior = self.problem.unknowns.decode(z)
+        parameters = values[:, : len(self.problem.model.parameters)]
+        shape = (z.shape[0], len(self.observed), parameters.shape[1])
+        mean, jacobian = engine.on_host(self._linearise, parameters, [shape[:2], shape])
+        # This is zero, with the model's own derivative.
+        change = tf.einsum("nop,np->no", jacobian, parameters - tf.stop_gradient(parameters))
+        return log_prior + self.problem.log_likelihood(values, Moments(mean + change))
+
+    def charge_gradients(self, count: int) -> None:
+        self.budget.charge(count, adjoint=count * len(self.observed))
+
+    def _linearise(self, parameters: Array) -> tuple[Array, Array]:
+        model: AffineModel = self.problem.model  # type: ignore[assignment]
+        selection = np.eye(len(self.outputs))[self.observed]
+        mean = np.full((len(parameters), len(selection)), np.nan)
+        jacobian = np.full((*mean.shape, parameters.shape[1]), np.nan)
+        for row, point in enumerate(parameters):
+            try:
+                named = dict(zip(model.parameters, point, strict=True))
+                outputs, jacobian[row] = model.linearise(named, selection)
+            except (SolveFailed, ValueError):
+                continue  # only a diverging trajectory gets this far, and NaN marks it as one
+            mean[row] = outputs[0, self.observed]
+        return mean, jacobian
