@@ -1,6 +1,6 @@
 """The steps from a problem to a verdict: surrogate, tempering, audit, refinement, correction."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -29,7 +29,6 @@ from inverse.unverified import require_plausible
 from surrogates.protocol import Surrogate
 from surrogates.recalibrated import Recalibrated
 from surrogates.reduced.greedy import greedy_basis
-from surrogates.reduced.model import ReducedModel
 
 type Choice = Surrogate | Model | Literal["auto"] | None
 type Exact = bool | Literal["importance", "delayed_acceptance"]
@@ -38,7 +37,7 @@ CORRECTIONS = {
     "importance": correction.importance_resampling,
     "delayed_acceptance": correction.delayed_acceptance,
 }
-_FIRST_BASIS = 14
+_FIRST_BASIS = 12
 _MAX_AUDITS = 5
 
 
@@ -133,11 +132,12 @@ class Inference:
         # A surrogate that needed its bias removed has forfeited the benefit of the doubt.
         if exact or not report.passed or isinstance(target.surrogate, Recalibrated):
             return self._corrected(chains, report)
-        if isinstance(target.surrogate, ReducedModel) and target.surrogate.certificate:
-            self.draws = certified.with_certified_bound(draws, target.surrogate)
-            self.notes["certified_bound"] = bound = float(self.draws.stats[certified.NAME].max())
+        if (bounds := certified.error_bound(target, draws.points)) is not None:
+            self.draws = replace(draws, stats=draws.stats | {"log_likelihood_error_bound": bounds})
+            self.notes["certified_bound"] = float(bounds.max())
             progress.say(
-                f"Certified: at no draw is the log-likelihood off by more than {bound:.2g}."
+                f"Certified: the log-likelihood is off by at most {np.median(bounds):.2g} at half "
+                f"of the draws, and {bounds.max():.3g} at any."
             )
         return "audited"
 

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from harness import Tally
 from hypothesis import settings
 
 import forward
@@ -29,6 +30,20 @@ def shared_data():
 @pytest.fixture(scope="session")
 def fin():
     return forward.ThermalFin(resolution=3)
+
+
+@pytest.fixture
+def tally(tmp_path):
+    return Tally(tmp_path / "tally")
+
+
+@pytest.fixture(scope="module")
+def client():
+    from distributed import Client
+
+    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with Client(n_workers=2, memory_limit=0, set_as_default=False, **settings) as client:
+        yield client
 
 
 @pytest.fixture

@@ -103,7 +103,7 @@ class Dispatcher:
         futures = client.map(job, items, key="retrodict", pure=False)
         index_of = {future.key: index for index, future in enumerate(futures)}
         try:
-            for future, (result, seconds) in as_completed(futures, with_results=True):
+            for future, (result, seconds) in as_completed(futures, client.loop, with_results=True):
                 if not isinstance(result, Lost):
                     self.pace.note(seconds)
                 yield index_of[future.key], result

@@ -1,7 +1,9 @@
 """What a user's solver answers, as outputs in order."""
 
+import contextlib
+import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -35,8 +37,10 @@ def as_outputs(answer: Any, outputs: Sequence[str]) -> Array:
     return values.astype(np.float64)
 
 
-def parsed(text: str, outputs: Sequence[str]) -> Mapping[str, float] | list[float]:
-    """Lines such as ``name = 1.5`` if there are any, or else every line that is only numbers."""
+def parsed(text: str, outputs: Sequence[str]) -> Any:
+    """JSON; or lines such as ``name = 1.5``; or else every line that is only numbers."""
+    with contextlib.suppress(ValueError):
+        return json.loads(text)
     spelling = {name.casefold(): name for name in outputs} | {name: name for name in outputs}
     lines = [line.partition("#")[0].strip(" \t,;|[]{}\ufeff") for line in text.splitlines()]
     named = {

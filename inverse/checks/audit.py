@@ -12,6 +12,7 @@ import numpy as np
 from forward import progress
 from forward.arrays import Array, Mask
 from forward.snapshots.container import Snapshots
+from inverse.checks.certified import likelihood_range
 from inverse.checks.probes import BAND, choose_probes
 from inverse.checks.search import climb
 from inverse.points import Points, spread_out
@@ -29,6 +30,8 @@ _GROWTH = 1.5
 _OUTLIER = 0.25
 # Off by more than this, it marks mass that reweighting the surrogate's draws would not recover.
 _OUT_OF_REACH = 3.0
+# A misfit that is wrong by this share of itself is grossly wrong.
+_GROSSLY = 0.25
 _CLIMBS = 4
 _NEAR = 10.0
 # Above this sd of w, a correction would reject nearly everything.
@@ -117,7 +120,7 @@ def audit(
     count = math.ceil(_FIRST_DRAWS * growth)
     drawn = chains.independent(count)
     probes = choose_probes(chains, ladder, posterior, drawn, growth, rng)
-    claimed = Points.join([drawn, target.evaluate(probes)])
+    claimed = Points.join([drawn, _undecided(target, target.evaluate(probes), posterior)])
     solved, runs = solver.evaluate_with_fields(claimed.z)
     solver.require_no_failure_where(lambda z: target.evaluate(z).log_density(), posterior.z)
     worked = np.isfinite(solved.outputs).all(axis=1)
@@ -140,6 +143,17 @@ def audit(
             lessons = solver.evaluate_with_fields(np.vstack([drawn.z[:8], found.z]))[1]
     error = judge.prediction_error(drawn, solved[:count])
     return Audit(drawn, solved[:count], bound, spread, outlying.sum(), hidden.any(), error, lessons)
+
+
+def _undecided(target: Target, probes: Points, posterior: Points) -> Points:
+    """Without those where a certified bound proves that a solve would find nothing to object to."""
+    limits = None if target.problem.infers_noise else likelihood_range(target, probes)
+    if limits is None:
+        return probes
+    lowest, highest = limits
+    misfit = posterior.log_likelihood.max() - highest
+    no_mass = probes.log_prior + highest < posterior.log_density().min()
+    return probes[~(no_mass & (highest - lowest < _GROSSLY * misfit))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,7 +199,7 @@ class _Judge:
         with np.errstate(invalid="ignore"):
             true = solved.log_likelihood - self.offset
             misfit = np.maximum(self.posterior.log_likelihood.max() - np.maximum(said, true), 0)
-            return ~admitted & (abs(true - said) > _OUT_OF_REACH + 0.25 * misfit)
+            return ~admitted & (abs(true - said) > _OUT_OF_REACH + _GROSSLY * misfit)
 
     def search(self, suspects: Points, ladder: Ladder, rng: np.random.Generator) -> Points:
         """Hidden mass that is found by climbing the full posterior from a few of the suspects."""

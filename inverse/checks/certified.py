@@ -1,23 +1,26 @@
-"""A reduced model's certified bound, carried into the likelihood at every draw."""
-
-import dataclasses
+"""A reduced model's certified bound, carried into the likelihood."""
 
 import numpy as np
 
-from inverse.samplers.draws import Draws
+from forward.arrays import Array
+from inverse.points import Points
+from inverse.targets import Target
 from surrogates.reduced.model import ReducedModel
 
-NAME = "log_likelihood_error_bound"
 
-
-def with_certified_bound(draws: Draws, reduced: ReducedModel) -> Draws:
-    """The draws with one more statistic: a guaranteed bound on |w|."""
-    target, points = draws.target, draws.points
-    problem, mean = target.problem, points.outputs[:, target.observed]
+def likelihood_range(target: Target, points: Points) -> tuple[Array, Array] | None:
+    """Guaranteed limits of the full log-likelihood at each point, if the surrogate has a bound."""
+    reduced, problem = getattr(target, "surrogate", None), target.problem
+    if not isinstance(reduced, ReducedModel) or reduced.certificate is None:
+        return None
+    mean, scale = points.outputs[:, target.observed], problem.noise_scale(points.values)
     bounds = reduced.bound(problem.parameters(points.values))[:, target.observed]
-    scale = problem.noise_scale(points.values)
     fall, rise = problem.observations.likelihood.fall_and_rise(mean, bounds, scale)
-    # The sampled likelihood also has the surrogate's stated error in it.
-    known = problem.score(points.values, mean) - points.log_likelihood
-    worst = np.maximum(abs(known - fall), abs(known + rise))
-    return dataclasses.replace(draws, stats=draws.stats | {NAME: worst})
+    centre = problem.score(points.values, mean)
+    return centre - fall, centre + rise
+
+
+def error_bound(target: Target, points: Points) -> Array | None:
+    """The most that the sampled log-likelihood can be off at each point."""
+    limits = likelihood_range(target, points)
+    return None if limits is None else abs(np.array(limits) - points.log_likelihood).max(axis=0)

@@ -26,7 +26,7 @@ _EXPLORATIONS = 4
 # Doubling the runs is taken to leave this share of the error.
 _LEFT_BY_DOUBLING = 0.6
 _STALLED_ROUNDS = 3
-_STRAGGLING = 20
+_STRAGGLING = _DISCOVERY = 20
 
 
 @dataclass
@@ -122,9 +122,12 @@ class Emulation:
             ladder = self.explore(target)
             self._posterior = ladder.posterior
             w = stated_weights(target, ladder.posterior, self.rng)
-            self._doubts.append(max(w.std(), self._prediction_doubt(target, ladder.posterior)))
+            doubt = max(w.std(), self._prediction_doubt(target, ladder.posterior))
+            # Progress on a newly found mode must not be measured against the calm before it.
+            discovered = self._doubts and doubt > _DISCOVERY * self._doubts[-1]
+            self._doubts = [doubt] if discovered else [*self._doubts, doubt]
             kind = "solves" if level is self.solver else "cheaper runs"
-            size = f"{self._doubts[-1]:.2g}" if self._doubts[-1] < 100 else "more than 100"
+            size = f"{doubt:.2g}" if doubt < 100 else "more than 100"
             progress.say(
                 f"With {level.solved:,} {kind}, the log-likelihood is uncertain by {size}."
             )

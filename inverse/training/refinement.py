@@ -34,7 +34,7 @@ class Refinement:
         """Train at posterior draws while the surrogate itself expects to fail an audit."""
         problem = self.solver.problem
         target = TensorTarget(problem, self.surrogate)
-        last, count = math.inf, 2 * problem.prior.dimension + 4
+        last, few = math.inf, problem.prior.dimension + 1
         # Draws that are corrected anyway need only be efficient.
         goal = EASILY_CORRECTED / 2 if self.exact else LIMIT / 2
         for _ in range(_MAX_SHARPENINGS):
@@ -43,6 +43,7 @@ class Refinement:
             points = self.explore(target).posterior
             if not goal < (now := stated_weights(target, points, self.rng).std()) < last:
                 break
+            count = 3 * few if now > 4 * goal else few
             progress.say(f"Refining the surrogate at {count} draws of its posterior.")
             chosen = points.z[spread_out(points.z, count, self.rng)]
             runs = self.solver.evaluate_with_fields(chosen)[1]

@@ -42,6 +42,11 @@ class Case:
         misfit = sum((output - value) ** 2 for output, value in pairs) / self.noise**2
         return -0.5 * (misfit + (0 if self.limits else (x**2).sum(axis=0)))
 
+    def bounded_log_density(self, x: np.ndarray) -> float:
+        """At one point, anywhere."""
+        low, high = self.limits or (-np.inf, np.inf)
+        return self.log_density(x) if ((low < x) & (x < high)).all() else -np.inf
+
     def quadrature(self) -> tuple[np.ndarray, np.ndarray]:
         """The midpoints (n, size) of a grid on the window, and their posterior weights."""
         cells = {1: 4000, 2: 800, 3: 120}[self.size]
@@ -114,7 +119,24 @@ def diffusion(x: np.ndarray) -> np.ndarray:
     return u.reshape(load.shape)[3::4, 4:-1:4].ravel()
 
 
+@functools.cache
 def diffusion_case() -> Case:
     """With 4×4 sensors, a true field of its own, and noise of sd 0.01."""
     rng = np.random.default_rng(0)
     return Case(diffusion, rng.normal(diffusion(rng.normal(size=20)), 0.01), 0.01, 20)
+
+
+def diffusion_log_density(x: np.ndarray) -> float:
+    """For the peers."""
+    return diffusion_case().log_density(x)
+
+
+def lynx_hare_log_density(populations: Callable[..., Any], pelts: list, x: np.ndarray) -> float:
+    """For the peers, in the logarithms of all eight unknowns."""
+    values = np.exp(x)
+    misses = np.log(populations(*values[:6]).reshape(-1, 2) / pelts) / values[6:]
+    rates = (values[:4] - [1, 0.05, 1, 0.05]) / [0.5, 0.05, 0.5, 0.05]
+    squares = (
+        (misses**2).sum() + rates @ rates + ((x[4:] - np.repeat([np.log(10), -1], 2)) ** 2).sum()
+    )
+    return x[:4].sum() - len(pelts) * x[6:].sum() - squares / 2

@@ -3,6 +3,7 @@
 Peers import this too, so it needs NumPy alone.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,24 @@ def problem(model: Any) -> Any:
 
     prior = inverse.Prior({k: inverse.LogNormal(0, 1) for k in model.parameters})
     return inverse.Problem(model, prior, inverse.Observations(OBSERVED, noise=NOISE))
+
+
+@functools.cache
+def _fin() -> Any:
+    import forward
+
+    return forward.ThermalFin(resolution=8)
+
+
+def black_box(**k: float) -> np.ndarray:
+    """The nine observed outputs."""
+    return _fin().solve(k).outputs[:9]
+
+
+def log_density(x: np.ndarray) -> float:
+    """Of ln k, for the peers."""
+    misfit = (black_box(**dict(zip(_fin().parameters, np.exp(x), strict=True))) - VALUES) / NOISE
+    return -0.5 * (misfit @ misfit + x @ x)
 
 
 def log_draws(result: Any) -> np.ndarray:

@@ -12,6 +12,7 @@ from typing import Any
 
 import fin_case
 import numpy as np
+from harness import Tally
 
 import forward
 import inverse
@@ -21,19 +22,17 @@ import surrogates
 class CountedFin(forward.ThermalFin):
     """The fin, with a tally of its factorisations."""
 
-    tally: Path
+    tally: Tally
 
     def factorise(self, *arguments: Any, **keywords: Any) -> Any:
-        with self.tally.open("ab") as file:
-            file.write(b".")
+        self.tally()
         return super().factorise(*arguments, **keywords)
 
 
 def main(mode: str, resolution: str, seed: str, out: str) -> None:
     """Save the draws of ln k, the solves, the peak memory and the seconds in `sample`."""
     fin = CountedFin(int(resolution))
-    fin.tally = Path(out).with_suffix(".tally")
-    fin.tally.write_bytes(b"")
+    fin.tally = Tally(Path(out).with_suffix(".tally"))
     problem, model = fin_case.problem(fin), {}
     settings = {"default": {}, "exact": {"exact": True}, "sampling": {"ess": 4000}}[mode]
     if mode == "sampling":
@@ -46,7 +45,7 @@ def main(mode: str, resolution: str, seed: str, out: str) -> None:
         out,
         draws=fin_case.log_draws(result),
         seconds=time.perf_counter() - started,
-        solves=fin.tally.stat().st_size,
+        solves=fin.tally.count,
         gigabytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
         **model,
     )

@@ -1,32 +1,22 @@
 """The fin benchmark beside its peers, each on two cores. Run `make peers` first."""
 
-import argparse
 import os
 import subprocess
 import sys
-import tempfile
 import time
+from argparse import Namespace
 from pathlib import Path
 
 import arviz as az
-import emcee
-import fin_case
 import numpy as np
+from harness import HERE, ess, peer, run_parts
 from peer_dolfinx import region_means
 
 import forward
-import surrogates
 from forward.threads import WORKER_ENVIRONMENT
 
-HERE = Path(__file__).resolve().parent
-PEERS = HERE.parents[1] / ".peers"
 RESOLUTION = 16
 ESS = 1000
-
-
-def ess(draws: np.ndarray) -> float:
-    """The smallest bulk or tail ESS of (chain, draw, parameter) draws."""
-    return float(min(az.ess(draws).min(), az.ess(draws, method="tail", prob=0.89).min()))
 
 
 def converged(draws: np.ndarray) -> bool:
@@ -46,11 +36,11 @@ def ours(
     return {"wall": time.perf_counter() - started, **np.load(out)}
 
 
-def cold(scratch: Path) -> None:
+def cold(options: Namespace) -> None:
     """Our own runs from a cold process."""
     for mode, engine in (("default", "tensorflow"), ("default", "jax"), ("exact", "tensorflow")):
         for seed in range(3):
-            run = ours(mode, scratch, seed=seed, engine=engine)
+            run = ours(mode, options.scratch, seed=seed, engine=engine)
             print(
                 f"retrodict {mode} on {engine}: {run['wall']:.1f} s, {run['solves']} solves, "
                 f"{run['gigabytes']:.2f} GB, ESS {ess(run['draws']):.0f}, "
@@ -59,7 +49,7 @@ def cold(scratch: Path) -> None:
             )
 
 
-def tinyda(scratch: Path) -> None:
+def tinyda(options: Namespace) -> None:
     """Two chains in two processes, credited with the first moment at which they had converged."""
     for setup, subchain in (
         ("tuned", 50),
@@ -68,13 +58,11 @@ def tinyda(scratch: Path) -> None:
         ("plain", 100),
         ("plain", 300),
     ):
-        files, started = [scratch / f"{setup}{subchain}-{seed}" for seed in (1, 2)], time.time()
-        command = [
-            PEERS / "tinyda/bin/python",
-            HERE / "peer_tinyda.py",
-            str(RESOLUTION),
-            str(subchain),
-        ]
+        files, started = (
+            [options.scratch / f"{setup}{subchain}-{seed}" for seed in (1, 2)],
+            time.time(),
+        )
+        command = peer("tinyda", "peer_tinyda.py", RESOLUTION, subchain)
         chains = [
             subprocess.Popen(
                 [*command, str(seed), setup, file], env=os.environ | WORKER_ENVIRONMENT
@@ -99,39 +87,17 @@ def tinyda(scratch: Path) -> None:
         print(f"tinyDA {setup}, subchain {subchain}: {seconds:.1f} s, {solves:.0f} solves")
 
 
-def full_model_emcee(scratch: Path) -> None:
-    """Extrapolated: its solves per effective sample on a stand-in, times the cost of a solve."""
-    fin = forward.ThermalFin(RESOLUTION)
-    box = dict.fromkeys(fin.parameters, (0.04, 25))
-    stand_in = surrogates.greedy_basis(fin, box, size=30, seed=0).projection
-
-    def log_density(x: np.ndarray) -> float:
-        misfit = (stand_in.outputs_at(np.exp(x))[:9] - fin_case.VALUES) / fin_case.NOISE
-        return -0.5 * (misfit @ misfit + x @ x)
-
-    np.random.seed(0)  # noqa: NPY002 (emcee uses the global state)
-    start = np.random.default_rng(0).normal(fin_case.REFERENCE_MEAN, 0.02, (32, 5))
-    sampler = emcee.EnsembleSampler(32, 5, log_density, moves=emcee.moves.DEMove())
-    sampler.run_mcmc(start, 6000)
-    draws = sampler.get_chain(discard=500).swapaxes(0, 1)
-    solves = ESS * draws[..., 0].size / ess(draws)
-    batch, started = dict.fromkeys(fin.parameters, np.ones(2000)), time.perf_counter()
-    fin.evaluate(batch)
-    seconds = solves * (time.perf_counter() - started) / 2000
-    print(f"emcee on the full model, extrapolated: {seconds:.0f} s, {solves:.0f} solves")
-
-
-def sampling(scratch: Path) -> None:
+def sampling(options: Namespace) -> None:
     """To ESS 4,000 on one reduced model, with compilation and warm-up, without imports."""
     for engine in ("tensorflow", "jax"):
-        run = ours("sampling", scratch, engine=engine)
+        run = ours("sampling", options.scratch, engine=engine)
         report_rate(f"retrodict on {engine}", ess(run["draws"]), run["seconds"])
     for method, chains in (("parallel", 2), ("vectorized", 16)):
-        draws, size, out = 8000, 0.0, scratch / "numpyro.npz"
+        draws, size, out = 8000, 0.0, options.scratch / "numpyro.npz"
         while size < 4000:
-            settings = [scratch / "sampling.npz", str(draws), method, str(chains), out]
+            settings = [options.scratch / "sampling.npz", str(draws), method, str(chains), out]
             subprocess.run(
-                [PEERS / "numpyro/bin/python", HERE / "peer_numpyro.py", *settings],
+                peer("numpyro", "peer_numpyro.py", *settings),
                 check=True,
                 env=os.environ | WORKER_ENVIRONMENT,
             )
@@ -145,7 +111,7 @@ def report_rate(contender: str, size: float, seconds: float) -> None:
     print(f"{contender}: ESS {size:.0f} in {seconds:.1f} s, {size / seconds:.0f} per second")
 
 
-def one_solve(scratch: Path) -> None:
+def one_solve(options: Namespace) -> None:
     """The median of twenty solves at different conductivities."""
     for resolution in (3, 8, 16, 32):
         fin, theirs = forward.ThermalFin(resolution), region_means(resolution)
@@ -157,28 +123,16 @@ def one_solve(scratch: Path) -> None:
             outputs = fin.evaluate(dict(zip(fin.parameters, k, strict=True)))
             times.append([middle - start, time.perf_counter() - middle])
             np.testing.assert_allclose(outputs[0, :9], expected, rtol=1e-7)
-        peer, own = 1000 * np.median(times, axis=0)
-        print(f"resolution {resolution}: {own:.2f} ms, LinearProblem {peer:.2f} ms")
+        theirs_ms, own = 1000 * np.median(times, axis=0)
+        print(f"resolution {resolution}: {own:.2f} ms, LinearProblem {theirs_ms:.2f} ms")
 
 
-def resolutions(scratch: Path) -> None:
+def resolutions(options: Namespace) -> None:
     """The solves must not grow with the mesh."""
     for resolution in (8, 16, 32):
-        run = ours("default", scratch, resolution)
+        run = ours("default", options.scratch, resolution)
         print(f"resolution {resolution}: {run['solves']} solves, {run['wall']:.1f} s")
 
 
-def main() -> None:
-    """Run the named parts, or all of them."""
-    parts = {
-        f.__name__: f for f in (cold, tinyda, full_model_emcee, sampling, one_solve, resolutions)
-    }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", choices=parts)
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in parser.parse_args().parts or parts:
-            parts[name](Path(scratch))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, cold, tinyda, sampling, one_solve, resolutions)

@@ -1,23 +1,22 @@
-"""POD and its networks beside NumPy, EZyRB and pyMOR. Run `make peers` first."""
+"""POD and its networks beside NumPy, EZyRB and pyMOR. Run `make peers` first.
 
-import argparse
-import logging
+`--data` is the navier_stokes folder of mathLab's Smithers.
+"""
+
 import subprocess
 import sys
-import tempfile
 import time
+from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from harness import peer, run_parts
+from pod_cases import ACKLEY, BURGERS
 
 import forward
 import surrogates
 from forward.engine import tf
-
-HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parent))
-from pod_cases import ACKLEY, BURGERS  # noqa: E402
 
 STREAM = """
 import resource, sys, time, forward, surrogates
@@ -38,30 +37,32 @@ def folds(data: Path) -> Iterator[tuple[forward.Snapshots, forward.Snapshots]]:
         yield runs.take(~tested), runs.take(tested)
 
 
-def step_errors(data: Path, scratch: Path) -> None:
+def step_errors(options: Namespace) -> None:
     """By the data set's own protocol."""
     for train in (surrogates.pod_gp, surrogates.pod_network, surrogates.pod_ensemble):
         errors = [
-            surrogates.validate(train(runs, seed=0), test).error["u"] for runs, test in folds(data)
+            surrogates.validate(train(runs, seed=0), test).error["u"]
+            for runs, test in folds(options.data)
         ]
         print(f"{train.__name__} on the step, five folds: {np.mean(errors):.2e}")
 
 
-def peers(data: Path, scratch: Path) -> None:
+def peers(options: Namespace) -> None:
     """Our time to each peer's error, with the training steps doubled until it is reached."""
     tf.constant(0)  # loads the engine before any clock starts
-    cases = {"step": next(folds(data)), "Burgers": (BURGERS.training(0), BURGERS.test(0))}
+    cases = {"step": next(folds(options.data)), "Burgers": (BURGERS.training(0), BURGERS.test(0))}
     for name, (runs, test) in cases.items():
         (x, u), (test_x, test_u) = as_rows(runs), as_rows(test)
-        np.savez(scratch / "case.npz", x=x, u=u, test_x=test_x, test_u=test_u)
+        np.savez(options.scratch / "case.npz", x=x, u=u, test_x=test_x, test_u=test_u)
         rank, steps, error = surrogates.pod(runs, tolerance=1e-10).rank, 125, np.inf
         results = {}
-        for peer in ("ezyrb", "pymor"):
-            command = [HERE.parents[1] / ".peers/pod/bin/python", HERE / "peer_pod_networks.py"]
-            command += [peer, scratch / "case.npz", str(rank)]
+        for library in ("ezyrb", "pymor"):
+            command = peer(
+                "pod", "peer_pod_networks.py", library, options.scratch / "case.npz", rank
+            )
             printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-            results[peer] = [float(each) for each in printed.split()[-2:]]
-        for peer, (goal, their_seconds) in sorted(results.items(), key=lambda item: -item[1][0]):
+            results[library] = [float(each) for each in printed.split()[-2:]]
+        for library, (goal, their_seconds) in sorted(results.items(), key=lambda item: -item[1][0]):
             while error > goal and steps < 16_000:
                 steps, started = 2 * steps, time.perf_counter()
                 model = surrogates.pod_network(
@@ -70,7 +71,7 @@ def peers(data: Path, scratch: Path) -> None:
                 seconds = time.perf_counter() - started
                 error = surrogates.validate(model, test).error["u"]
             print(
-                f"{name}: {peer} {goal:.1e} in {their_seconds:.1f} s; "
+                f"{name}: {library} {goal:.1e} in {their_seconds:.1f} s; "
                 f"ours {error:.1e} in {seconds:.1f} s ({steps} steps)"
             )
 
@@ -85,7 +86,7 @@ def as_rows(runs: forward.Snapshots) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def decomposition(data: Path, scratch: Path) -> None:
+def decomposition(options: Namespace) -> None:
     """160,000 nodes by 400 runs."""
     runs = ACKLEY.training(seed=0, runs=400)
     started = time.perf_counter()
@@ -106,31 +107,16 @@ def decomposition(data: Path, scratch: Path) -> None:
     )
 
 
-def streaming(data: Path, scratch: Path) -> None:
+def streaming(options: Namespace) -> None:
     """A set that is five times the memory allowed."""
     x, widths = np.linspace(-1, 1, 1_000_000), np.random.default_rng(0).uniform(0.1, 1, 1250)
     for run, width in enumerate(widths):
-        np.save(scratch / f"{run}.npy", 1 / (width**2 + x**2))
-    (scratch / "runs.csv").write_text(
+        np.save(options.scratch / f"{run}.npy", 1 / (width**2 + x**2))
+    (options.scratch / "runs.csv").write_text(
         "run,width\n" + "".join(f"{i},{w}\n" for i, w in enumerate(widths))
     )
-    subprocess.run([sys.executable, "-c", STREAM, scratch], check=True)
-
-
-def main() -> None:
-    """Run the named parts, or all of them."""
-    parts = {f.__name__: f for f in (streaming, decomposition, peers, step_errors)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", choices=parts)
-    parser.add_argument("--data", type=Path, help="the navier_stokes folder of mathLab's Smithers")
-    options = parser.parse_args()
-    logging.getLogger("retrodict").setLevel(logging.WARNING)
-    for name in options.parts or parts:
-        if name in ("peers", "step_errors") and options.data is None:
-            parser.error(f"{name} needs --data")
-        with tempfile.TemporaryDirectory() as scratch:
-            parts[name](options.data, Path(scratch))
+    subprocess.run([sys.executable, "-c", STREAM, options.scratch], check=True)
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, streaming, decomposition, peers, step_errors)

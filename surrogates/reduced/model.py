@@ -124,7 +124,7 @@ class ReducedModel(TensorModel):
             return np.linalg.norm(of.outputs_at(values) - truth, axis=1)
 
         goal = max(errors(projection)) / _REFINEMENT_GAIN
-        for _ in range(min(len(runs), max(self.size, 16))):
+        for _ in range(min(len(runs), max(self.size, 20))):
             remaining = errors(projection)
             if max(remaining) <= goal:
                 break

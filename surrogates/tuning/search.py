@@ -204,14 +204,18 @@ def _proposed(
 def _informed(space: Space, trials: Sequence[Trial], seed: int, random_trials: int) -> Any:
     from skopt import Optimizer
     from skopt.space import Categorical, Integer, Real
+    from skopt.utils import cook_estimator
 
     def dimension(name: str) -> Any:
         if isinstance(SPACE[name][0], str):
             return Categorical(space[name])
         return (Real if name == "learning_rate" else Integer)(*space[name], prior="log-uniform")
 
+    dimensions = [dimension(name) for name in _varied(space)]
     optimiser = Optimizer(
-        [dimension(name) for name in _varied(space)],
+        dimensions,
+        # Its default, which it fails to build by itself on scikit-learn 1.10.
+        cook_estimator("GP", dimensions, random_state=seed),
         n_initial_points=random_trials,
         acq_func="EI",
         acq_optimizer="sampling",

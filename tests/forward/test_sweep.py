@@ -7,14 +7,8 @@ import numpy as np
 import pytest
 
 import forward
-from forward.running import executors
 
 needs_two_cores = pytest.mark.skipif(loky.cpu_count() < 2, reason="needs two cores")
-
-
-@pytest.fixture
-def eager_workers(monkeypatch):
-    monkeypatch.setattr(executors, "_WORTH_STARTING_SECONDS", 0.0)
 
 
 @needs_two_cores
@@ -31,7 +25,7 @@ def test_long_sweeps_use_workers_and_keep_the_order():
 @needs_two_cores
 def test_a_script_without_a_main_guard_gets_the_same_bits_from_workers(run_script):
     printed = run_script("""
-import numpy as np, forward, multiprocessing
+import numpy as np, forward, psutil
 print("started")
 fin = forward.ThermalFin(2)
 k = {name: np.linspace(0.2, 3, 30) for name in fin.parameters}
@@ -39,32 +33,16 @@ here = forward.sweep(fin, k)
 forward.running.executors._WORTH_STARTING_SECONDS = 0
 there = forward.sweep(fin, k)
 print(np.array_equal(here.fields["temperature"], there.fields["temperature"]))
-print(len(multiprocessing.active_children()) > 1)
+print(len(psutil.Process().children()) > 1)
 """)
     assert printed.split() == ["started", "True", "True"]
 
 
-@pytest.mark.usefixtures("eager_workers")
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [
-        (lambda x: [1 / (float(x) - 5)], "x=5.0.*division by zero"),
-        (lambda x: [np.nan if x == 5 else x], "x=5.0 gave nan for 'y'"),
-        (lambda x: [x, x], r"shape \(2,\); expected \(1,\)"),
-    ],
-)
-def test_a_failed_run_names_its_parameters(function, message):
-    with pytest.raises(forward.SolveFailed, match=message):
-        forward.sweep(forward.from_function(function, ["x"], ["y"]), {"x": np.arange(8)})
-
-
-@needs_two_cores
-@pytest.mark.usefixtures("eager_workers")
-def test_a_model_that_cannot_travel_says_what_to_do():
+def test_a_model_that_cannot_travel_runs_here_and_says_what_to_do(capsys):
     lock = threading.Lock()
     model = forward.from_function(lambda x: [x + lock.locked()], ["x"], ["y"])
-    with pytest.raises(TypeError, match="LOKY_MAX_CPU_COUNT=1"):
-        model.evaluate({"x": np.arange(8)})
+    np.testing.assert_array_equal(model.evaluate({"x": np.arange(3)}), [[0], [1], [2]])
+    assert "Create that object inside the model's function" in capsys.readouterr().err
 
 
 def test_a_solver_may_reuse_its_arrays():

@@ -38,7 +38,7 @@ def test_the_benchmark_under_default_settings(problem, factorisations, seed):
     result = inverse.sample(problem, seed=seed)
     assert_reference(result)
     assert result.attrs["verdict"] == "audited"
-    assert result.attrs["full_solves"] == len(factorisations) <= 200
+    assert result.attrs["full_solves"] == len(factorisations) <= 100
     assert not result.attrs["misfit"]
 
 

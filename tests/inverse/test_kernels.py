@@ -11,13 +11,15 @@ import inverse
 import surrogates
 from forward import engine
 from forward.engine import tfp
+from forward.running.runner import Runner
 from inverse.budget import Budget, Stalled
 from inverse.points import Points
 from inverse.samplers.chains import Chains
 from inverse.samplers.draws import Draws, by_replicate, collect
 from inverse.samplers.mixture import Mixture, jump
 from inverse.samplers.tempering import temper
-from inverse.targets import SolverTarget, TensorTarget
+from inverse.solver import SolverTarget
+from inverse.targets import TensorTarget
 
 pytestmark = pytest.mark.both_engines
 
@@ -75,7 +77,10 @@ def test_the_densitys_gradient_matches_differences_through_surrogate_and_solver(
     problem = fin_case.problem(fin)
     reduced = surrogates.greedy_basis(fin, problem.prior.bounds(), size=8, seed=0)
     z = np.array([[-0.7, 0.7, -0.6, 0.4, 0.7]])
-    for target in (TensorTarget(problem, reduced), SolverTarget(problem, Budget())):
+    for target in (
+        TensorTarget(problem, reduced),
+        SolverTarget(problem, Budget(), Runner(problem.model)),
+    ):
         program = engine.compiled(
             lambda z, t=target: tfp.math.value_and_gradient(t.log_density, z),
             calls_host=not target.cheap,

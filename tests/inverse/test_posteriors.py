@@ -23,12 +23,12 @@ def assert_converged(result, verdict, correction=""):
 
 
 @pytest.mark.parametrize("exact", METHODS)
-def test_linear_gaussian(sampler, exact):
-    case, solves = LinearGaussian(), []
+def test_linear_gaussian(sampler, exact, tally):
+    case = LinearGaussian()
     # A third of a posterior sd: plain to the comparison below, if the correction did nothing.
     shift = 0.33 * np.linalg.cholesky(case.covariance)[:, 0]
     result = inverse.sample(
-        case.problem(case.black_box(lambda: solves.append(1))),
+        case.problem(case.black_box(tally)),
         surrogate=case.tensor_model(case.matrix @ shift if exact else 0.0),
         sampler=SAMPLERS[sampler],
         exact=exact,
@@ -36,7 +36,7 @@ def test_linear_gaussian(sampler, exact):
     )
     assert_converged(result, "exact" if exact else "audited", exact)
     case.check(result)
-    assert result.attrs["full_solves"] == len(solves)
+    assert result.attrs["full_solves"] == tally.count
 
 
 @pytest.mark.parametrize("exact", METHODS)

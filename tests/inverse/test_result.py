@@ -83,9 +83,9 @@ def test_a_likelihood_that_is_zero_everywhere_says_so():
         )
 
 
-def test_a_black_box_is_sampled_itself_without_gradients():
-    case, solves = LinearGaussian(size=2), []
-    result = inverse.sample(case.problem(case.black_box(lambda: solves.append(1))), seed=0)
-    assert (result.attrs["verdict"], result.attrs["full_solves"]) == ("exact", len(solves))
+def test_a_black_box_can_be_sampled_itself_without_gradients(tally):
+    case = LinearGaussian(size=2)
+    result = inverse.sample(case.problem(case.black_box(tally)), surrogate=None, seed=0)
+    assert (result.attrs["verdict"], result.attrs["full_solves"]) == ("exact", tally.count)
     assert result.attrs["sampler"].startswith("Emcee")
     case.check(result)
