@@ -1,9 +1,10 @@
-"""pyMOR's weak greedy basis: ``peer_pymor.py FOLDER TRAINING_POINTS SIZE``.
+"""pyMOR's weak greedy basis: ``peer_pymor.py FOLDER DESIGN POINTS``.
 
 The folder holds the fin's matrices, test parameters and true outputs. It prints the seconds to
 build, the outputs per second, and the worst error at each size.
 """
 
+import itertools
 import json
 import sys
 import time
@@ -20,7 +21,10 @@ from pymor.reductors.coercive import CoerciveRBReductor
 from scipy import sparse
 
 
-def main(folder: Path, points: int, size: int) -> None:
+SIZE = 40
+
+
+def main(folder: Path, design: str, points: int) -> None:
     """Its estimator is ours: the energy norm at the box's centre, and the min-θ bound."""
     set_log_levels({"pymor": "ERROR"})
     data = np.load(folder / "fin.npz")
@@ -32,6 +36,8 @@ def main(folder: Path, points: int, size: int) -> None:
         output_functional=NumpyMatrixOperator(data["readout"]),
     )
     shares = np.random.default_rng(0).uniform(-1, 1, (points, 5))
+    if design == "grid":
+        shares = np.array([*itertools.product(np.linspace(-1, 1, round(points**0.2)), repeat=5)])
     training, test = ([full.parameters.parse(k) for k in ks] for ks in (10**shares, data["k"]))
 
     started = time.perf_counter()
@@ -40,18 +46,18 @@ def main(folder: Path, points: int, size: int) -> None:
         product=NumpyMatrixOperator(sum(terms)),
         coercivity_estimator=MinThetaParameterFunctional(thetas, full.parameters.parse([1] * 5)),
     )
-    rom = rb_greedy(full, reductor, training, max_extensions=size)["rom"]
+    rom = rb_greedy(full, reductor, training, max_extensions=SIZE)["rom"]
     built = time.perf_counter()
     for mu in test:
         rom.output(mu)
     figures = {"seconds": built - started, "rate": len(test) / (time.perf_counter() - built)}
-    figures["errors"] = {}
-    for n in range(10, size + 1, 10):
+    figures["errors"] = []
+    for n in range(1, SIZE + 1):
         smaller = reductor.reduce(n)
         outputs = [smaller.output(mu).ravel() for mu in test]
-        figures["errors"][n] = np.linalg.norm(outputs - data["truth"], axis=1).max()
+        figures["errors"].append(np.linalg.norm(outputs - data["truth"], axis=1).max())
     print(json.dumps(figures))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))

@@ -1,6 +1,7 @@
 """Reduced bases, their bound, their learned error and its tuning. Run `make peers` first."""
 
 import functools
+import itertools
 import json
 import subprocess
 import time
@@ -18,6 +19,7 @@ import surrogates
 from forward.engine import tf
 
 BOX = {f"k{j}": (0.1, 10) for j in range(1, 6)}
+GOALS = (3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4)
 SLIDES_BOX = dict.fromkeys(BOX, (0.1, 1))
 
 
@@ -134,27 +136,30 @@ def bound(options: Namespace) -> None:
 
 
 def pymor(options: Namespace) -> None:
-    """The same matrices, and the worst output error at 1,000 parameters."""
+    """The same matrices, and the worst output error at 1,000 points of the box and its corners."""
     fin, folder = forward.ThermalFin(8), options.scratch
-    test, full = swept(fin, BOX, 1000, seed=4), fin.system
+    corners, full = [*itertools.product([-1, 1], repeat=5)], fin.system
+    k = 10 ** np.vstack([np.random.default_rng(4).uniform(-1, 1, (1000, 5)), corners])
+    truth = fin.evaluate(test := dict(zip(BOX, k.T, strict=True)))
     for q, term in enumerate(full.terms):
         sparse.save_npz(folder / f"term{q}.npz", term)
-    k, truth = (np.column_stack([*each.values()]) for each in (test.parameters, test.outputs))
     np.savez(folder / "fin.npz", load=full.load, readout=full.readout.toarray(), k=k, truth=truth)
 
-    def report(name: str, seconds: float, rate: float, errors: dict) -> None:
-        listed = ", ".join(f"{n}: {error:.1e}" for n, error in errors.items())
-        print(f"{name}: built in {seconds:.2f} s, {rate:,.0f} runs per second; {listed}")
+    def report(name: str, seconds: float, rate: float, errors: list[float]) -> None:
+        sizes = [1 + int(np.argmax([*np.less(errors, goal), True])) for goal in GOALS]
+        print(
+            f"{name}: built in {seconds:.2f} s, {rate:,.0f} per second; sizes {sizes} for {GOALS}"
+        )
 
     for seed in options.seeds:
         build = functools.partial(surrogates.greedy_basis, fin, BOX, seed=seed)
-        (rom, seconds), errors = timed(functools.partial(build, size=40)), {}
-        for n in (10, 20, 30, 40):
-            errors[n] = np.linalg.norm(misses(build(size=n), test), axis=1).max()
-        report(f"retrodict, seed {seed}", seconds, rate(rom.evaluate, test.parameters), errors)
-    for points in (100, 300, 1000):
-        printed = subprocess.check_output(peer("pod", "peer_pymor.py", folder, points, 40))
-        report(f"pyMOR, {points} training points", **json.loads(printed.splitlines()[-1]))
+        rom, seconds = timed(functools.partial(build, size=40))
+        nested = (build(size=n).evaluate(test) for n in range(1, 41))
+        errors = [np.linalg.norm(outputs - truth, axis=1).max() for outputs in nested]
+        report(f"retrodict, seed {seed}", seconds, rate(rom.evaluate, test), errors)
+    for design, points in (("random", 100), ("random", 1000), ("grid", 243), ("grid", 1024)):
+        printed = subprocess.check_output(peer("pod", "peer_pymor.py", folder, design, points))
+        report(f"pyMOR, {points} {design} points", **json.loads(printed.splitlines()[-1]))
 
 
 def burgers(options: Namespace) -> None:

@@ -8,6 +8,8 @@ import numpy as np
 from forward.affine import AffineSystem, coefficients
 from forward.arrays import Array
 
+_CACHED_ROWS = 32
+
 
 @dataclass(frozen=True, eq=False)
 class Equations:
@@ -29,11 +31,14 @@ class Equations:
 
     def assembled(self, theta: Any, xp: Any) -> tuple[Any, Any]:
         """Matrices (size, size, n) and loads (size, n) for θ (terms, n), in NumPy or ``tf``."""
-        count, size = self.loads.shape
-        if count > theta.shape[0]:
-            theta = xp.reshape(theta[:, None] * theta[None], (count, -1))
-        matrices = xp.matmul(self.terms.reshape(count, -1).T, theta)
-        return xp.reshape(matrices, (size, size, -1)), xp.matmul(self.loads.T, theta)
+        (count, size), weights = self.loads.shape, self._weights(theta, xp)
+        matrices = xp.matmul(self.terms.reshape(count, -1).T, weights)
+        return xp.reshape(matrices, (size, size, -1)), xp.matmul(self.loads.T, weights)
+
+    def _weights(self, theta: Any, xp: Any) -> Any:
+        if len(self.loads) == theta.shape[0]:
+            return theta
+        return xp.reshape(theta[:, None] * theta[None], (len(self.loads), -1))
 
     def matrix(self, values: Array) -> Array:
         """The matrix at one parameter value."""
@@ -41,8 +46,16 @@ class Equations:
 
     def solve(self, values: Array) -> Array:
         """The coordinates (n, size) at rows of parameter values."""
-        matrices, loads = self.assembled(coefficients(values).T, np)
-        return np.linalg.solve(matrices.T, loads.T[..., None])[..., 0]
+        from scipy.linalg.lapack import dposv
+
+        weights = self._weights(coefficients(values).T, np).T
+        coordinates = weights @ self.loads
+        for start in range(0, len(values), _CACHED_ROWS):
+            matrices = np.tensordot(weights[start : start + _CACHED_ROWS], self.terms, 1)
+            for row, matrix in enumerate(matrices, start):
+                _, solution, failed = dposv(matrix.T, coordinates[row], lower=1, overwrite_a=1)
+                coordinates[row] = np.nan if failed else solution
+        return coordinates
 
     def linearised(self, values: Array) -> tuple[Array, Array]:
         """The coordinates at one parameter value, and their Jacobian (size, parameters)."""

@@ -96,6 +96,11 @@ class ReducedModel(TensorModel):
         return Moments(state.outputs, state.residual[:, None, None] * self.error_shape)
 
     @one_thread()
+    def evaluate(self, parameters: Mapping[str, ArrayLike]) -> Array:
+        """The outputs, shape (n, outputs). With no gradient to keep, LAPACK beats the engine."""
+        return self._equations.solve(self._values(parameters)) @ self.system.readout.T
+
+    @one_thread()
     def bound(self, parameters: Mapping[str, ArrayLike]) -> Array:
         """A guaranteed bound on each output's distance from the full model's, (n, outputs)."""
         if self.certificate is None:
@@ -103,8 +108,11 @@ class ReducedModel(TensorModel):
                 "this reduced model has no certificate: its model has a term that is not "
                 "semidefinite, or its file is of format 1 and it must be built again."
             )
-        values = np.column_stack(list(valid_batch(self, parameters).values()))
+        values = self._values(parameters)
         return self.certificate.bound(self.system, self.residual, self._equations, values)
+
+    def _values(self, parameters: Mapping[str, ArrayLike]) -> Array:
+        return np.column_stack(list(valid_batch(self, parameters).values()))
 
     @property
     def _equations(self) -> Equations:

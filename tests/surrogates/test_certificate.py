@@ -10,6 +10,7 @@ from scipy import sparse
 import forward
 import inverse
 import surrogates
+from forward import engine
 from forward.affine import AffineModel, AffineSystem
 
 BOX = {f"k{j}": (0.1, 10) for j in range(1, 6)}
@@ -70,6 +71,7 @@ def test_least_squares_minimises_the_residual(fin):
     for values, outputs in zip(np.column_stack([*k.values()]), reduced.evaluate(k), strict=True):
         state = np.linalg.lstsq(full.matrix(values) @ basis.T, full.load)[0] @ basis
         np.testing.assert_allclose(outputs, full.readout @ state, rtol=1e-6)
+    np.testing.assert_allclose(engine.batched(reduced.moments)(k)[0], reduced.evaluate(k))
 
 
 def test_sample_bounds_the_likelihoods_error_at_every_draw():

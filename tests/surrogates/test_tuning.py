@@ -27,7 +27,12 @@ def lesson(runs):
     ("optimiser", "rate"), [("adam", 0.03), ("rmsprop", 0.01), ("adadelta", 3)]
 )
 def test_each_optimiser_learns(lesson, optimiser, rate):
-    settings = SETTINGS | {"optimiser": optimiser, "learning_rate": rate, "epochs": 1500, "depth": 2}
+    settings = SETTINGS | {
+        "optimiser": optimiser,
+        "learning_rate": rate,
+        "epochs": 1500,
+        "depth": 2,
+    }
     result = trial.run_trial(lesson, (settings, np.inf, 0))
     assert result.ending == "finished"
     assert result.error < 0.15
