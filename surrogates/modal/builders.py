@@ -22,7 +22,7 @@ from surrogates.modal.samples import coefficients, divided
 from surrogates.modal.uncertainty import calibration, truncation_factor
 from surrogates.networks import bayes
 from surrogates.networks.fitting import fit_means, with_variances
-from surrogates.networks.training import Training
+from surrogates.networks.training import SINGLE_STEPS, Training
 from surrogates.validation import mean_error, relative_errors
 
 _FOLDS = 5
@@ -41,7 +41,9 @@ def pod_network(
 
     `tolerance` and `rank` are those of `pod`. A fifth of the runs is held out.
     """
-    fit = functools.partial(_fit_networks, members=1, training=training or Training(steps=8000))
+    fit = functools.partial(
+        _fit_networks, members=1, training=training or Training(steps=SINGLE_STEPS)
+    )
     return _build(snapshots, fit, _Settings(seed, tolerance, rank))
 
 
@@ -70,7 +72,7 @@ def pod_bnn(
     training: Training | None = None,
 ) -> PodModel:
     """A Bayesian network, as 16 frozen draws of its weights."""
-    training = training or Training(steps=8000)
+    training = training or Training(steps=SINGLE_STEPS)
     fit = functools.partial(_fit_networks, members=1, training=training, bayesian=True)
     return _build(snapshots, fit, _Settings(seed, tolerance, rank))
 

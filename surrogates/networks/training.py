@@ -19,6 +19,8 @@ type Loss = Callable[[Weights, Sequence[Tensor], Tensor], Tensor]
 type Watch = Callable[[float, Array], bool]
 """Whether to go on, from the share of the steps that is done and each member's held-out error."""
 
+SINGLE_STEPS = 8000
+"""The default where there are few members to pay for."""
 _STEPS_PER_RUN = 50
 _WARM_UP_STEPS = 100
 

@@ -17,7 +17,7 @@ from forward.running.store import Location
 from forward.snapshots.container import Snapshots
 from surrogates.modal.builders import pod_ensemble, pod_network
 from surrogates.modal.model import PodModel
-from surrogates.networks.training import Training
+from surrogates.networks.training import SINGLE_STEPS, Training
 from surrogates.protocol import Reduced, ReducedState
 from surrogates.tuning.search import Search, tune
 
@@ -54,7 +54,7 @@ def learn_error(
     *,
     seed: int,
     trials: int = 0,
-    members: int = 1,
+    members: int = 3,
     inputs: Sequence[str] = _USUAL_INPUTS,
     training: Training | None = None,
     store: Location | None = None,
@@ -65,7 +65,7 @@ def learn_error(
     Args:
         runs: a sweep of the full model. The result has those of its outputs that `rom` has too.
         trials: of `tune`, which also takes `store` and `executor`; none by default.
-        members: more than one makes an ensemble.
+        members: of the ensemble; one network is three times as fast, and a third less accurate.
         inputs: any of the ``"parameters"``, the reduced ``"coordinates"`` and the norm of the
             ``"residual"``. The last has a kink at every snapshot, and measures worse.
     """
@@ -85,7 +85,7 @@ def learn_error(
         training = search.best
     train = pod_network if members == 1 else functools.partial(pod_ensemble, members=members)
     # Another seed, so that the error bars are not set by the very runs that chose the training.
-    network = train(errors, seed=seed + 1, training=training)
+    network = train(errors, seed=seed + 1, training=training or Training(steps=SINGLE_STEPS))
     bounds = {name: (float(v.min()), float(v.max())) for name, v in runs.parameters.items()}
     return CorrectedModel(rom, network, inputs, bounds, search)
 

@@ -10,7 +10,7 @@ import numpy as np
 from forward.arrays import Array
 from forward.threads import one_thread
 from surrogates.networks.fitting import Lesson, fit_means, layer_sizes
-from surrogates.networks.training import Training
+from surrogates.networks.training import SINGLE_STEPS, Training
 
 _FEWEST_STEPS = 100
 _JUDGED_AFTER = 0.25
@@ -33,7 +33,7 @@ def training_of(settings: Mapping[str, Any], lesson: Lesson) -> Training:
     """Epochs become steps, but never more work than training with the defaults."""
     shape = Training(**{name: value for name, value in settings.items() if name != "epochs"})
     wanted = settings["epochs"] * max(len(lesson.samples.inputs) / shape.batch_size, 1)
-    affordable = Training().steps * _step_cost(Training(), lesson) / _step_cost(shape, lesson)
+    affordable = SINGLE_STEPS * _step_cost(Training(), lesson) / _step_cost(shape, lesson)
     return replace(shape, steps=max(round(min(wanted, affordable)), _FEWEST_STEPS))
 
 

@@ -22,7 +22,10 @@ def case():
 @pytest.mark.both_engines
 def test_the_corrected_model_is_an_ordinary_and_far_better_surrogate(case, tmp_path):
     reduced, runs, test, truth = case
-    corrected, at = surrogates.learn_error(reduced, runs, seed=0, training=BRIEF), test.parameters
+    corrected, at = (
+        surrogates.learn_error(reduced, runs, seed=0, members=1, training=BRIEF),
+        test.parameters,
+    )
     before, after = (abs(each.evaluate(at) - truth).sum() for each in (reduced, corrected))
     assert after < before / 30
     assert 0.9 < np.mean([*surrogates.validate(corrected, test).coverage.values()]) < 0.99
