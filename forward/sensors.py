@@ -22,6 +22,7 @@ class Sensor:
         node: an index into the field.
         weights: one per node, for any other linear reading, such as a mean.
         time: needed if the field has times.
+        offset: added to the reading, such as the bed below a depth.
     """
 
     field: str
@@ -30,6 +31,7 @@ class Sensor:
     node: int | None = None
     weights: Any = None
     time: float | None = None
+    offset: float = 0.0
 
     def row(self, name: str, size: int, points: Array | None, cells: Any) -> Any:
         """The sensor's weights on a field of this size, as a sparse row."""
@@ -90,10 +92,19 @@ def interpolation(
     """The sparse matrix that takes nodal values to the value at each sensor."""
     from scipy import sparse
 
+    cells, weights = locate(points, triangles, sensors)
+    entries = weights.ravel(), (np.arange(len(cells)).repeat(3), triangles[cells].ravel())
+    return sparse.csr_array(entries, shape=(len(sensors), len(points)))
+
+
+def locate(
+    points: Array, triangles: NDArray[np.integer], sensors: Mapping[str, tuple[float, float]]
+) -> tuple[NDArray[np.intp], Array]:
+    """The triangle around each sensor, and the sensor's barycentric coordinates there."""
     corners = points[triangles]
     margin = _SLACK * np.ptp(corners, axis=1).max()
     low, high = corners.min(axis=1) - margin, corners.max(axis=1) + margin
-    matrix = sparse.lil_array((len(sensors), len(points)))
+    cells, coordinates = np.zeros(len(sensors), np.intp), np.zeros((len(sensors), 3))
     for row, (name, place) in enumerate(sensors.items()):
         at = np.asarray(place, dtype=np.float64)
         if at.shape != (2,) or not np.isfinite(at).all():
@@ -107,8 +118,8 @@ def interpolation(
                 f"sensor {name!r} at ({at[0]:.10g}, {at[1]:.10g}) lies outside the mesh; "
                 f"the nearest point is ({x:.10g}, {y:.10g})."
             )
-        matrix[row, triangles[nearby[inside[0]]]] = weights[inside[0]]
-    return matrix.tocsr()
+        cells[row], coordinates[row] = nearby[inside[0]], weights[inside[0]]
+    return cells, coordinates
 
 
 def _barycentric(corners: Array) -> Array:

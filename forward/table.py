@@ -11,13 +11,15 @@ from typing import NamedTuple
 
 _MAX_BYTES = 50_000_000
 _HEADER_WITHIN_LINES = 1000
-_SENTINELS = {-9999.0, -99999.0, -999999.0}
+_SENTINELS = {-9999.0, -99999.0, -999999.0, -999999999.0, 999999999.0}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _LIKE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _NO_READING = re.compile(r"(?![+-]?inf(inity)?$)\D*|#DIV/0!", re.IGNORECASE)
 
 
-class _Cell(NamedTuple):
+class Cell(NamedTuple):
+    """Some text, and where it stands, for a message."""
+
     text: str
     place: str
 
@@ -31,12 +33,7 @@ def read_table(
         keys: the titles that the column of row names may have, in lower case.
         columns: the columns to read, of which the first is required; by default all.
     """
-    import ftfy
-
-    if (size := Path(path).stat().st_size) > _MAX_BYTES:
-        raise ValueError(f"{path} has {size:,} bytes; tables are read up to {_MAX_BYTES:,}.")
-    text, _ = ftfy.guess_bytes(Path(path).read_bytes())
-    lines = io.StringIO(text, newline=None).readlines()
+    lines = read_lines(path)
     start, separator, titles = _find_header(path, lines, keys, (columns or [])[:1])
     header = [title.casefold() for title in titles]
     key = next(key for key in keys if key in header)
@@ -46,7 +43,7 @@ def read_table(
     if repeated := [name for name in (key, *columns) if header.count(name) > 1]:
         raise ValueError(f"{path} has more than one column {repeated[0]!r}; keep one.")
 
-    rows: dict[str, list[_Cell]] = {}
+    rows: dict[str, list[Cell]] = {}
     reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
     for cells in reader:
         place = f"{path}, line {start + 1 + reader.line_num}"
@@ -65,16 +62,30 @@ def read_table(
         if not name or name in rows:
             fault = f"repeats the {key} {name!r}" if name else f"has no {key}"
             raise ValueError(f"{place} {fault}; give each row its own.")
-        rows[name] = [
-            _Cell(row.get(column, "").replace("\u2212", "-"), place) for column in columns
-        ]
+        rows[name] = [Cell(row.get(column, ""), place) for column in columns]
     if not rows:
         raise ValueError(f"{path} has no rows below its header.")
-    _require_plain_decimal_mark([cell for row in rows.values() for cell in row], separator)
+    values = numbers([cell for row in rows.values() for cell in row], separator)
     return {
-        column: {name: _number(row[at]) for name, row in rows.items()}
+        column: dict(zip(rows, values[at :: len(columns)], strict=True))
         for at, column in enumerate(columns)
     }
+
+
+def read_lines(path: str | os.PathLike[str]) -> list[str]:
+    """In any usual encoding, and with any line ends."""
+    import ftfy
+
+    if (size := Path(path).stat().st_size) > _MAX_BYTES:
+        raise ValueError(f"{path} has {size:,} bytes; tables are read up to {_MAX_BYTES:,}.")
+    return io.StringIO(ftfy.guess_bytes(Path(path).read_bytes())[0], newline=None).readlines()
+
+
+def numbers(cells: Sequence[Cell], separator: str) -> list[float]:
+    """All the numeric cells of a table with this separator; NaN where a reading is missing."""
+    plain = [Cell(text.replace("\u2212", "-"), place) for text, place in cells]
+    _require_plain_decimal_mark(plain, separator)
+    return list(map(_number, plain))
 
 
 def _titles(cells: Sequence[str]) -> list[str]:
@@ -100,11 +111,11 @@ def _find_header(
     )
 
 
-def _require_plain_decimal_mark(cells: Sequence[_Cell], separator: str) -> None:
+def _require_plain_decimal_mark(cells: Sequence[Cell], separator: str) -> None:
     """Refuse a table in which a point or a comma could be a thousands separator."""
-    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell.text.replace(",", "."))]
-    commas = [cell for cell in numbers if "," in cell.text]
-    points = [cell for cell in numbers if "." in cell.text]
+    numeric = [cell for cell in cells if _NUMBER.fullmatch(cell.text.replace(",", "."))]
+    commas = [cell for cell in numeric if "," in cell.text]
+    points = [cell for cell in numeric if "." in cell.text]
     # Semicolons come with decimal commas, and any other separator with decimal points.
     usual, unusual = (commas, points) if separator == ";" else (points, commas)
     doubtful = [cell for cell in unusual if _LIKE_THOUSANDS.fullmatch(cell.text)]
@@ -118,7 +129,7 @@ def _require_plain_decimal_mark(cells: Sequence[_Cell], separator: str) -> None:
         )
 
 
-def _number(cell: _Cell) -> float:
+def _number(cell: Cell) -> float:
     text = cell.text.replace(",", ".")
     if _NUMBER.fullmatch(text):
         return math.nan if float(text) in _SENTINELS else float(text)

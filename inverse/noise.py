@@ -3,6 +3,11 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from forward.arrays import Array
+
 
 @dataclass(frozen=True, eq=False)
 class GaussianNoise:
@@ -36,3 +41,21 @@ class StudentNoise(GaussianNoise):
     def __post_init__(self) -> None:
         if not 0 < self.dof < float("inf"):
             raise ValueError(f"the noise's dof is {self.dof}; it must be positive and finite.")
+
+
+def correlated(
+    positions: ArrayLike, *, sd: ArrayLike, length: float, independent: float = 0.0
+) -> Array:
+    """A covariance for ``noise=``, whose correlation falls as exp(−distance / length).
+
+    Args:
+        positions: each observation's time or distance along a reach, or its coordinates.
+        independent: the sd of a further error that no two readings share.
+    """
+    from scipy.spatial.distance import cdist
+
+    if not length > 0:
+        raise ValueError(f"the correlation length is {length}; it must be positive.")
+    places = np.column_stack([np.asarray(positions, np.float64)])
+    shared = np.outer(sd, sd) * np.exp(-cdist(places, places) / length)
+    return shared + independent**2 * np.eye(len(places))

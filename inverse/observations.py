@@ -54,6 +54,7 @@ class Observations:
         if named:
             sd = {**sd, **dict.fromkeys(named, 1.0)}
         spread = _spread(1.0 if sd is None and self.scale else sd, listed, self.names)
+        self._noise = dataclasses.replace(noise, sd=spread)
         self.likelihood = self._likelihood(noise, spread)
         if missing := [name for name, kept in zip(listed, present, strict=True) if not kept]:
             progress.say(f"No reading for {listing(missing)}: left out.")
@@ -81,6 +82,31 @@ class Observations:
                 )
             stated = dict(zip(read, others, strict=True)) | stated
         return cls(values, dataclasses.replace(noise, sd=stated))
+
+    @classmethod
+    def join(cls, events: Mapping[str, "Observations"], scale: Any = None) -> "Observations":
+        """Independent events, named as `forward.Events` names them.
+
+        Args:
+            scale: a prior for an unknown factor on every sd.
+        """
+        from scipy.linalg import block_diag
+
+        noises = [each._noise for each in events.values()]
+        kinds = {(type(noise), getattr(noise, "dof", None)) for noise in noises}
+        if len(kinds) != 1 or any(each.scale or any(each.sd_names) for each in events.values()):
+            raise ValueError("events need one kind of noise, with known sds; join takes scale=.")
+        values = {
+            f"{event}:{name}": value
+            for event, each in events.items()
+            for name, value in zip(each.names, each.values, strict=True)
+        }
+        spreads = [noise.sd for noise in noises]
+        if all(each.ndim == 1 for each in spreads):
+            spread = np.concatenate(spreads)
+        else:
+            spread = block_diag(*(np.diag(s**2) if s.ndim == 1 else s for s in spreads))
+        return cls(values, dataclasses.replace(noises[0], sd=spread, scale=scale))
 
     def _likelihood(self, noise: GaussianNoise, spread: Array) -> likelihood.Gaussian:
         if isinstance(noise, StudentNoise):

@@ -8,6 +8,8 @@ import numpy as np
 from forward import engine
 from forward.arrays import Array
 from forward.names import listing
+from inverse import cautions
+from inverse.likelihood import LogNormal
 from inverse.problem import Problem
 from inverse.samplers.draws import Draws, by_replicate
 
@@ -45,12 +47,13 @@ def build_result(
         "observed_data": {"observed": problem.observations.values},
     }
     attrs = attrs | {"engine": engine.name(), "versions": _versions()}
-    attrs |= {"format_version": FORMAT_VERSION, "misfit": ""}
+    attrs |= {"format_version": FORMAT_VERSION, "misfit": "", "cautions": ""}
     if draws is not None:
         points, observed = draws.points, draws.target.observed
         likelihood, scale = problem.observations.likelihood, problem.noise_scale(points.values)
         mean = points.outputs[:, observed]
-        uncertain = mean + points.error[:, observed] * rng.standard_normal(mean.shape)
+        errors = points.error[:, observed] * rng.standard_normal(mean.shape)
+        uncertain = mean * np.exp(errors / mean) if isinstance(likelihood, LogNormal) else mean + errors
         replicates = likelihood.simulate(uncertain, scale, rng)
         predicted = np.setdiff1d(np.arange(len(draws.target.outputs)), observed)
         per_draw = {
@@ -59,7 +62,7 @@ def build_result(
             "log_likelihood": {"observed": np.asarray(likelihood.pointwise(mean, scale))},
             "posterior_predictive": {"observed": replicates},
             "predictions": {
-                _storable(draws.target.outputs[at]): points.outputs[:, at] for at in predicted
+                storable(draws.target.outputs[at]): points.outputs[:, at] for at in predicted
             },
         }
         for group, arrays in per_draw.items():
@@ -67,6 +70,8 @@ def build_result(
                 groups[group] = {name: by_replicate(array) for name, array in arrays.items()}
         misfit = _misfit(problem, draws, mean, replicates) or _prior_conflict(problem, draws)
         attrs |= {"ess": draws.ess, "rhat": draws.rhat, "misfit": misfit}
+        found = (check(problem, draws) for check in (cautions.never_wet, cautions.uninformed))
+        attrs["cautions"] = " ".join(filter(None, [cautions.below_the_bed(problem), *found]))
     result: DataTree = from_dict(
         groups, coords={"output": list(problem.observed)}, dims={"observed": ["output"]}
     )
@@ -74,7 +79,7 @@ def build_result(
     return result
 
 
-def _storable(name: str) -> str:
+def storable(name: str) -> str:
     """A DataTree takes a slash for a path, and has its own use for two names."""
     return f"{name}_" if name in ("chain", "draw") else name.replace("/", "\N{DIVISION SLASH}")
 

@@ -15,6 +15,7 @@ from forward.running.fingerprint import digest
 from forward.running.runner import Runner
 from forward.running.store import Location
 from forward.threads import one_thread
+from inverse import cautions
 from inverse.budget import Budget, Stalled
 from inverse.inference import CORRECTIONS, Choice, Exact, Inference
 from inverse.problem import Problem
@@ -72,6 +73,8 @@ def sample(
     """
     started = time.perf_counter()
     _require_valid(seed, surrogate, sampler, exact, ess, max_solves)
+    if caution := cautions.below_the_bed(problem):
+        progress.say(caution)  # now too, before any solve is spent on them
     rng, budget = np.random.default_rng(seed), Budget(max_solves or math.inf)
     runner = Runner(problem.model, store, executor)
     solver = SolverTarget(problem, budget, runner)
@@ -138,5 +141,7 @@ def _announce(result: "DataTree") -> None:
     for kind, fact in (("stored", "came from the store"), ("failed", "failed, and were skipped")):
         if count := attrs[f"{kind}_solves"]:
             progress.say(f"{count:,} of those {fact}.")
+    if attrs["cautions"]:
+        progress.say(attrs["cautions"])
     if attrs["misfit"]:
         progress.say(f"Misfit: {attrs['misfit']}")

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from forward import progress
-from forward.arrays import Batch, rows
-from forward.outcomes import Failure, Run, Unreachable, WrongOutputs
+from forward.arrays import Batch, rows, stacked
+from forward.outcomes import Failure, Run, SolveFailed, Unreachable, WrongOutputs
 from forward.running import worker
 from forward.running.executors import Dispatcher, Executor, is_cluster
 from forward.running.fingerprint import digest
@@ -94,13 +94,26 @@ class Runner:
                 yield index, outcome
             else:
                 todo.append(index)
-        results = self.dispatcher.as_finished([(points[index], fields) for index in todo])
+        jobs = [(points[index], fields) for index in todo]
+        batched = getattr(self.model, "batch", None) and self.executor is None
+        results = self._in_batches(jobs) if batched else self.dispatcher.as_finished(jobs)
         with contextlib.closing(results):  # type: ignore[type-var]
             for at, result in results:
                 point = points[todo[at]]
                 outcome = Failure(point, *result) if isinstance(result, Lost) else result
                 self._record(point, outcome, fields)
                 yield todo[at], outcome
+
+    def _in_batches(self, jobs: Sequence[tuple[Batch, bool]]) -> Iterator[tuple[int, Outcome]]:
+        """For a model that solves many runs at once, on the tensor engine of this process."""
+        for start in range(0, len(jobs), self.model.batch):
+            group = jobs[start : start + self.model.batch]
+            try:
+                runs = self.model.solve_many(stacked([point for point, _ in group]))
+            except (ValueError, SolveFailed):
+                runs = [None] * len(group)  # one by one, then, to tell which it was
+            for at, (job, run) in enumerate(zip(group, runs, strict=True), start):
+                yield at, _attempt(self.model, self.store, job, run)
 
     def _recall(self, point: Batch, fields: bool) -> Outcome | None:
         if self.store is None:
@@ -128,11 +141,14 @@ def _has_fields(model: Any) -> bool:
     return hasattr(model, "layout") and bool(getattr(model, "has_fields", True))
 
 
-def _attempt(model: Any, store: Store | None, job: tuple[Batch, bool]) -> Outcome:
+def _attempt(
+    model: Any, store: Store | None, job: tuple[Batch, bool], run: Run | None = None
+) -> Outcome:
     """One run, stored by the process that made it, so that a kill has no time to lose it."""
     point, fields = job
     try:
-        run = model.solve(point) if hasattr(model, "solve") else _as_batch_of_one(model, point)
+        if run is None:
+            run = model.solve(point) if hasattr(model, "solve") else _as_batch_of_one(model, point)
     except Unreachable:
         raise
     except (Exception, SystemExit) as error:

@@ -209,8 +209,7 @@ class _Judge:
         step = 1e-3 * self.posterior.z.std(axis=0)
         best = suspects.log_density().argmax()
         for start in dict.fromkeys([best, *spread_out(suspects.z, _CLIMBS, rng)]):
-            path = climb(self.solver, suspects.z[start], box, step, self._agree)
-            path = path[np.isfinite(path.outputs).all(axis=1)]
+            path = climb(self.solver, suspects[[start]], box, step, self._agree)
             claimed = self.target.evaluate(path.z)
             hidden = self.outliers(claimed, path)[1]
             # A broad peak can be low and still heavy, but not if its likelihood is far below the

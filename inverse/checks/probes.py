@@ -61,6 +61,7 @@ def choose_probes(
         pick(rim.z, 6),
         pick(nearest_cliffs.z, 6),
         pick(allowed_by_band(target, Points.join([*ladder.stages, around]), posterior).z, 4),
+        pick(posterior.z[_errors_in_sds(target, posterior) > 1], 4),
         *(pick(posterior.z[component == each], 1) for each in missed),
     ])  # fmt: skip
     if problem.infers_noise:
@@ -69,6 +70,14 @@ def choose_probes(
             posterior.z[:, problem.noise_columns], len(probes)
         )
     return probes
+
+
+def _errors_in_sds(target: Target, points: Points) -> Array:
+    """Where this is large, a draw may fit the data only by the surrogate's leave."""
+    problem, at = target.problem, target.observed
+    likelihood, mean = problem.observations.likelihood, points.outputs[:, at]
+    moved = likelihood.standardised(mean + points.error[:, at], mean, problem.noise_scale(points.values))
+    return abs(moved).max(axis=1)
 
 
 def allowed_by_band(target: Target, candidates: Points, posterior: Points) -> Points:

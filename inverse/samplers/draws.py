@@ -65,6 +65,13 @@ class Draws:
             rhats = array_stats.rhat(by_replicate(self.points.values), 0, 1)
         return float(np.nan_to_num(rhats, nan=np.inf, posinf=np.inf).max())
 
+    @functools.cached_property
+    def spread_ess(self) -> float:
+        """The same for the coordinates' sds, which one chain that is caught in a tail can spoil."""
+        from arviz_stats.base import array_stats
+
+        return float(array_stats.ess(by_replicate(self.points.z), 0, 1, method="sd").min())
+
     def suffice(self, ess: float) -> bool:
         """Whether these draws meet the stopping rule."""
         return self.ess >= ess and self.rhat <= MAX_RHAT
@@ -110,14 +117,15 @@ def collect(
             finally:
                 if len(steps) >= 4:
                     keep(draws := Draws.from_steps(target, steps))
-            if draws.suffice(ess):
+            reached = min(draws.ess, 2 * draws.spread_ess) if target.cheap else draws.ess
+            if draws.suffice(ess) and (reached >= ess or goal >= most):
                 return draws
             if goal >= most:
                 raise Stalled(
                     f"after {len(steps):,} steps of {chains} chains, ESS is {draws.ess:,.0f} and "
                     f"R-hat {draws.rhat:.3f}. {SLOW_MIXING}"
                 )
-            growth = np.clip(1.05 * ess / max(draws.ess, 1), 1.15, 3)
+            growth = np.clip(1.05 * ess / max(reached, 1), 1.15, 3)
             bar.total = goal = min(math.ceil(goal * growth), most)
 
 

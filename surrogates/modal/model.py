@@ -84,9 +84,8 @@ class PodModel(TensorModel):
             row = sensor.row(name, self.basis.sizes[sensor.field], self.points, self.cells)
             at = self.basis.columns(sensor.field).start + row.indices
             arrays = self.basis.mean, self.basis.modes, self.truncation
-            folded.append(
-                [*(each[..., at] @ row.data for each in arrays), self.calibration[sensor.field]]
-            )
+            mean, *rest = (each[..., at] @ row.data for each in arrays)
+            folded.append([mean + sensor.offset, *rest, self.calibration[sensor.field]])
         times = (
             None
             if self.times is None
@@ -106,7 +105,7 @@ class PodModel(TensorModel):
         fold = (np.eye(slot.max() + 1)[slot, :, None] * readout.modes[:, None]).reshape(
             len(slot), -1
         )
-        mean, variance, deviations = self._coefficients(parameters, times)
+        mean, variance, deviations = self.coefficients(parameters, times)
         count = mean.shape[0]
         parts = [
             tf.sqrt(tf.reshape(variance, (count, 1, -1))) * fold,
@@ -130,14 +129,15 @@ class PodModel(TensorModel):
     @functools.cached_property
     def compiled_coefficients(self) -> Callable[..., Any]:
         """The coefficients and their error at all times."""
-        return engine.batched(lambda batch: tuple(self._coefficients(batch, self.times)))
+        return engine.batched(lambda batch: tuple(self.coefficients(batch, self.times)))
 
     @functools.cached_property
     def compiled_mean(self) -> Callable[..., Any]:
         """The coefficients alone."""
-        return engine.batched(lambda batch: self._coefficients(batch, self.times).mean)
+        return engine.batched(lambda batch: self.coefficients(batch, self.times).mean)
 
-    def _coefficients(self, parameters: Mapping[str, Tensor], times: Array | None) -> Coefficients:
+    def coefficients(self, parameters: Mapping[str, Tensor], times: Array | None) -> Coefficients:
+        """Tensor code."""
         return self.regression(self.inputs.scaled(parameters, tf), times)
 
     def _require_time(self, name: str, time: float | None) -> None:

@@ -1,0 +1,1 @@
+"""Triangle meshes with a bed, zones and boundary tags, and their files."""

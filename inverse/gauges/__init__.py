@@ -1,0 +1,1 @@
+"""Water levels as agencies and surveyors record them."""

@@ -1,0 +1,1 @@
+"""From uncertain parameters to uncertain fields, and their maps."""

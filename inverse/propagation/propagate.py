@@ -1,0 +1,153 @@
+"""`propagate`: a prior or a posterior, through a surrogate."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from forward import engine, progress
+from forward.arrays import Array, Batch
+from forward.model import valid_batch
+from forward.names import listing, require_known
+from inverse.prior import Prior
+from inverse.propagation import spreads
+from inverse.result import FORMAT_VERSION, storable
+from surrogates.modal.model import PodModel
+from surrogates.protocol import Surrogate
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+_MOST_DRAWS = 100_000_000
+_VALUES_AT_ONCE = 2**21
+_MOST_OUTSIDE = 0.02
+
+
+def propagate(
+    surrogate: Surrogate,
+    source: "Prior | DataTree",
+    *,
+    seed: int,
+    draws: int = 65_536,
+    quantiles: Sequence[float] = (0.05, 0.5, 0.95),
+    above: Mapping[str, float] | None = None,
+    kept: int = 2048,
+) -> "DataTree":
+    """What the uncertainty of the parameters, and the surrogate's own, does to each prediction.
+
+    Args:
+        source: a prior, or a result of `sample`.
+        draws: of a prior; a posterior gives those that it has, up to this many.
+        above: a threshold for any field or output, whose probability of being passed is wanted.
+        kept: the draws that give quantiles and probabilities, and that the result holds.
+
+    Returns:
+        Groups ``mean``, ``sd_ups`` (the spread of the predictions), ``sd_up`` (with the surrogate's
+        error), ``quantiles`` and ``exceedance``, with a variable for each field and output. For
+        ArviZ, ``posterior`` has the kept parameters and ``predictions`` their outputs.
+    """
+    import xarray as xr
+
+    if not isinstance(surrogate, Surrogate):
+        raise TypeError(
+            f"a {type(surrogate).__name__} is no surrogate; train one on a sweep of it."
+        )
+    if not 1 < draws <= _MOST_DRAWS or kept < 1 or not all(0 <= q <= 1 for q in quantiles):
+        raise ValueError(
+            f"expected 2 to {_MOST_DRAWS:,} draws, kept >= 1, and quantiles in [0, 1]."
+        )
+    rng, above = np.random.default_rng(seed), dict(above or {})
+    fields = [*surrogate.basis.sizes] if isinstance(surrogate, PodModel) else []
+    require_known(above, [*fields, *surrogate.outputs], "field or output", given_in="above=")
+    batch = _drawn(surrogate, source, draws, rng)
+    few = spreads.first(batch, kept)
+    groups: dict[str, dict[str, Any]] = defaultdict(dict)
+
+    def record(name: str, dims: tuple[str, ...], found: spreads.Spreads, samples: Any) -> None:
+        key, shape = storable(name), found.mean.shape
+        groups["mean"][key] = dims, found.mean
+        groups["sd_ups"][key] = dims, np.sqrt(found.of_means)
+        groups["sd_up"][key] = dims, np.sqrt(found.of_means + found.own)
+        if len(quantiles) or name in above:
+            rows = np.hstack([_tails(each, quantiles, above.get(name, np.inf)) for each in samples])
+            groups["quantiles"][key] = ("quantile", *dims), rows[:-1].reshape(-1, *shape)
+            if name in above:
+                groups["exceedance"][key] = dims, rows[-1].reshape(shape), {"above": above[name]}
+
+    shuffled = rng.permutation(len(few[surrogate.parameters[0]]))  # Sobol neighbours are related
+    for name, values in few.items():
+        groups["posterior"][name] = (
+            ("chain", "draw", f"{name}_dim_0")[: values.ndim + 1],
+            values[None, shuffled],
+        )
+    if surrogate.outputs:
+        found = spreads.of_outputs(surrogate, batch)
+        mean, factor = engine.batched(surrogate.moments)(few)
+        if factor is not None:
+            mean = mean + (factor @ rng.standard_normal((len(mean), factor.shape[2], 1)))[..., 0]
+        for at, name in enumerate(surrogate.outputs):
+            record(name, (), spreads.Spreads(*(each[at] for each in found)), [mean[None, :, at]])
+            groups["predictions"][storable(name)] = ("chain", "draw"), mean[None, shuffled, at]
+    if isinstance(surrogate, PodModel):
+        found, times = spreads.of_fields(surrogate, batch), surrogate.times
+        for name in fields:
+            at = 0 if times is None else slice(None), surrogate.basis.columns(name)
+            dims = ("time", f"{storable(name)}_place")[times is None :]
+            samples = _field_draws(surrogate, few, name, found.own, rng)
+            record(name, dims, spreads.Spreads(*(each[at] for each in found)), samples)
+        for name, dims in (("points", ("node", "axis")), ("cells", ("cell", "corner"))):
+            if (array := getattr(surrogate, name)) is not None:
+                groups["mesh"][name] = dims, array
+
+    coords = {"quantile": list(quantiles), "time": getattr(surrogate, "times", None)}
+    datasets = {group: xr.Dataset(variables) for group, variables in groups.items()}
+    tree = xr.DataTree.from_dict({
+        group: data.assign_coords({d: coords.get(str(d), range(n)) for d, n in data.sizes.items() if d in (*coords, "chain", "draw")})
+        for group, data in datasets.items()
+    })  # fmt: skip
+    count = len(batch[surrogate.parameters[0]])
+    tree.attrs.update(draws=count, seed=seed, format_version=FORMAT_VERSION)
+    return tree
+
+
+def _drawn(surrogate: Any, source: Any, count: int, rng: np.random.Generator) -> Batch:
+    if isinstance(source, Prior):
+        values = source.draw(count, rng)
+    else:
+        posterior = source["posterior"].data_vars
+        values = {n: np.concatenate(each.values) for n, each in posterior.items()}
+        rows = rng.permutation(len(next(iter(values.values()))))[:count]
+        values = {name: each[rows] for name, each in values.items()}
+    if missing := [name for name in surrogate.parameters if name not in values]:
+        raise ValueError(
+            f"the surrogate needs {listing(missing)}; the source has {listing(values)}."
+        )
+    batch = valid_batch(surrogate, {name: values[name] for name in surrogate.parameters})
+    for name, (low, high) in getattr(surrogate, "bounds", {}).items():
+        reach = abs(batch[name] - (low + high) / 2) > 0.55 * (high - low)
+        if reach.mean() > _MOST_OUTSIDE:
+            progress.say(
+                f"{reach.mean():.0%} of the draws of {name!r} lie outside the training range, "
+                f"{low:g} to {high:g}. Only sd_up allows for that; better train on a wider one."
+            )
+    return batch
+
+
+def _field_draws(
+    model: PodModel, batch: Batch, name: str, own: Array, rng: np.random.Generator
+) -> Iterator[Array]:
+    """Blocks (places, draws), time after time, with the surrogate's mean error at each place."""
+    coefficients, columns = model.compiled_mean(batch), model.basis.columns(name)
+    errors, size = rng.standard_normal(len(coefficients)), _VALUES_AT_ONCE // len(coefficients) + 1
+    for time, variances in enumerate(own):
+        for start in range(columns.start, columns.stop, size):
+            at = slice(start, min(start + size, columns.stop))
+            block = model.basis.modes[:, at].T @ coefficients[:, time].T
+            yield block + model.basis.mean[at, None] + np.sqrt(variances[at, None]) * errors
+
+
+def _tails(samples: Array, quantiles: Sequence[float], threshold: float) -> Array:
+    """Each row's quantiles, and then the share above the threshold."""
+    levels = np.quantile(np.sort(samples), quantiles, axis=1, overwrite_input=True)
+    return np.vstack([levels, (samples > threshold).mean(axis=1)])
