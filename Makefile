@@ -26,6 +26,8 @@ peers: env
 	.peers/numpyro/bin/pip install -q numpyro scipy
 	$(BIN)/python -m venv .peers/pod
 	.peers/pod/bin/pip install -q torch ezyrb pymor
+	$(BIN)/python -m venv .peers/anuga
+	.peers/anuga/bin/pip install -q anuga
 
 .conda/created: environment.yml
 	$(if $(CONDA),,$(error Install micromamba, mamba or conda, then run make again))

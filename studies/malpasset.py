@@ -17,6 +17,8 @@ import surrogates
 
 DAM = np.array([[4701.183, 4143.407], [4655.553, 4392.104]])
 RESERVOIR = 100.0
+# A rough, winding gorge mixes far more than a river.
+MIXING = 5.0
 
 
 def initial_level(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -32,16 +34,16 @@ def transformers(folder: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
-def model_of(folder: Path, marks: inverse.Marks, until: float = 2000) -> forward.ShallowWater:
-    """By then every mark has seen its highest water."""
+def model_of(folder: Path, marks: inverse.Marks, mixing: float = MIXING) -> forward.ShallowWater:
+    """After 2,000 s every mark has seen its highest water."""
     return forward.ShallowWater(
         forward.read_mesh(folder / "geo_malpasset-small.slf"),
         manning="n",
         initial_level=initial_level,
-        until=until,
+        until=2000,
         peaks=marks.places,
         arrivals={row["id"]: (float(row["x_m"]), float(row["y_m"])) for row in transformers(folder)},
-        fields=["peak_depth"],
+        fields=["peak_depth"], mixing=mixing,
     )
 
 
@@ -54,12 +56,12 @@ def main() -> None:
     options = parser.parse_args()
 
     marks = inverse.Marks.read(options.data / "police_marks.csv")
-    model, prior = model_of(options.data, marks), inverse.Prior({"n": inverse.Uniform(0.02, 0.06)})
+    model, prior = model_of(options.data, marks), inverse.Prior({"n": inverse.Uniform(0.02, 0.055)})
     # The mesh's bed is metres off in places, and that error is inferred with the noise.
     data = inverse.Observations(marks.levels, noise=inverse.LogUniform(0.5, 10))
     store, sampled = options.out / "store", model
     if options.quick:
-        runs = forward.sweep(model, {"n": np.linspace(0.02, 0.06, 12)}, store)
+        runs = forward.sweep(model, {"n": np.linspace(0.02, 0.055, 12)}, store)
         sampled = surrogates.pod_gp(forward.Snapshots(runs.parameters, {}, outputs=runs.outputs), seed=0)
     result = inverse.sample(inverse.Problem(sampled, prior, data), seed=0, store=None if options.quick else store)
     result.to_netcdf(options.out / "result.nc")

@@ -5,11 +5,13 @@ TELEMAC's example `wesel`, from the Bundesanstalt für Wasserbau; docs/floods.md
 """
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
+from scipy.spatial import KDTree
 
 import forward
 import inverse
@@ -17,18 +19,19 @@ import inverse
 DISCHARGE, OUTLET_LEVEL = 1061.0, 11.82
 
 
+def nearest_level(marks: inverse.Marks) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """The level of the nearest section, as a function of x and y."""
+    tree, levels = KDTree([*marks.places.values()]), np.array([*marks.levels.values()])
+    return lambda x, y: levels[tree.query(np.column_stack([x, y]))[1]]
+
+
 def model_of(folder: Path, marks: inverse.Marks, **settings: object) -> forward.ShallowWater:
-    """It starts at rest, from the level of the nearest section."""
-    places, levels = np.array([*marks.places.values()]), np.array([*marks.levels.values()])
-
-    def nearest_level(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return levels[np.hypot(x[:, None] - places[:, 0], y[:, None] - places[:, 1]).argmin(axis=1)]
-
+    """It starts at rest."""
     return forward.ShallowWater(
         forward.read_mesh(folder / "geo_wesel.slf"),
         manning="n",
         boundaries=[forward.Inflow("inflow", "Q"), forward.Level("level", OUTLET_LEVEL)],
-        initial_level=nearest_level,
+        initial_level=nearest_level(marks),
         gauges=marks.places,
         **settings,
     )

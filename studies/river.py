@@ -43,7 +43,7 @@ def main() -> None:
     model = river_case.steady(resolution)
     readings = np.random.default_rng(0).normal(model.evaluate(TRUTH)[0], NOISE)
     data = inverse.Observations(dict(zip(model.outputs, readings, strict=True)), NOISE)
-    runs = forward.sweep(model, prior.draw(count, seed=1), store=out / "both")
+    runs = forward.sweep(model, prior.draw(min(count, 64), seed=1), store=out / "both")
     figure, axes = plt.subplots(figsize=(6, 5), layout="constrained")
     for kind, train in kinds.items():
         result = inverse.sample(

@@ -29,7 +29,7 @@ class Drivers:
         knots: the times at which a hydrograph bends.
     """
 
-    def __init__(self, mesh: Mesh, manning: Any, conditions: Sequence[Condition]) -> None:
+    def __init__(self, mesh: Mesh, manning: Any, mixing: Any, conditions: Sequence[Condition]) -> None:
         self.kinds = np.full(len(mesh.edges.outer), scheme.WALL)
         self._inflows: list[_Placed] = []
         self._levels: list[_Placed] = []
@@ -38,9 +38,9 @@ class Drivers:
             self._place(condition, mesh)
         self.geometry = Geometry.of(mesh, self.kinds == scheme.WALL)
         self._cell_of = np.argsort(self.geometry.order)
-        self._zones = _zones(mesh, manning)
+        self._zones, self._mixing = _zones(mesh, manning), Hydrograph.of(mixing)
         placed = (*self._zones, *self._inflows, *self._levels, *self._sources)
-        scales = [each.value.scale for each in placed]
+        scales = [each.value.scale for each in placed] + [self._mixing.scale]
         self.parameters = [name for name in scales if isinstance(name, str)]
         self.knots = np.unique(np.concatenate([each.value.times for each in placed]))
 
@@ -74,7 +74,9 @@ class Drivers:
     def forcing(self, batch: Batch, states: Array, times: Array) -> Forcing:
         """For each run's parameters, state and time."""
         geometry = self.geometry
-        cells, boundary = (np.zeros((len(times), 3, len(n))) for n in (self._cell_of, self.kinds))
+        cells = np.zeros((len(times), 4, len(self._cell_of)))
+        boundary = np.zeros((len(times), 3, len(self.kinds)))
+        cells[:, 1] = np.maximum(self._mixing.at(times, batch)[0, :, None], 0)
         for at, manning in self._zones:
             cells[:, 0, self._cell_of[at]] = (n := manning.at(times, batch)[0])[:, None]
             for value in n[(n < 0) | (n > _MOST_MANNING)][:1]:
@@ -83,7 +85,7 @@ class Drivers:
                 )
         for at, discharge in self._sources:
             area = (1 / geometry.sizes[0, self._cell_of[at]]).sum()
-            cells[:, 1:, self._cell_of[at]] += discharge.at(times, batch).T[..., None] / area
+            cells[:, 2:, self._cell_of[at]] += discharge.at(times, batch).T[..., None] / area
         boundary[:, 0] = self.kinds
         for at, level in self._levels:
             boundary[:, 1:, at] = (level.at(times, batch).T - [geometry.datum, 0])[..., None]

@@ -11,17 +11,20 @@ from forward.shallow_water.scheme import GRAVITY
 
 # An inflow is shared out afresh after this many.
 _STEPS_PER_CALL = 200
-_MEMORY = 12
-_MOST_CROSSINGS = 400
+# Not a multiple of any short period, or a flicker could pass for rest.
+_STEPS_PER_ROUND = 181
+_MOST_ROUNDS, _MEMORY, _PATIENCE, _PAUSE = 1000, 24, 10, 4
+# Larger changes than this are too far from linear to extrapolate.
+_NEARLY_LINEAR = 0.02
 
 
 class Unsettled(ArithmeticError):
-    """A flow that is still changing in a cell, by some metres per pass of a wave."""
+    """A flow that is still changing: the worst cell, and its change in metres."""
 
 
 @dataclass
 class Flow:
-    """States of shape (runs, 8, cells), with the parameters that drive them."""
+    """States of shape (runs, rows, cells), with the parameters that drive them."""
 
     drivers: Drivers
     march: March
@@ -38,53 +41,63 @@ class Flow:
             while (self.times < end).any():
                 self._advance(np.full_like(self.times, end), _STEPS_PER_CALL, local=False)
 
-    def settle(self, steps: int, tolerance: float) -> None:
-        """Local time steps, with Anderson's extrapolation from each crossing of `steps` to the next."""
-        areas = 1 / self.drivers.geometry.sizes[0]
+    def settle(self, tolerance: float) -> None:
+        """Rounds of local time steps, until one changes the depths by less than this share."""
+        weights = self.drivers.geometry.sizes[0] ** -0.5
         moving = np.ones(len(self.states), dtype=bool)
-        histories: list[list[Array]] = [[] for _ in moving]
-        for crossing in range(_MOST_CROSSINGS):
+        extrapolations = [_Anderson(weights) for _ in moving]
+        worst = 0, 0.0
+        for _ in range(_MOST_ROUNDS):
             before = self.states
-            self._advance(moving.astype(float), steps, local=True)
+            self._advance(moving.astype(float), _STEPS_PER_ROUND, local=True)
             for run in np.flatnonzero(moving):
                 state = self.states[run]
                 change = state[DEPTH] - before[run, DEPTH]
-                size = np.sqrt((areas @ change**2) / (areas @ state[DEPTH] ** 2 + 1e-300))
-                if VERBOSE:
-                    print(
-                        crossing,
-                        f"{size:.2e} {abs(change).max():.2e}",
-                        len(histories[run]),
-                        state[DEPTH] @ areas,
-                    )
+                size = np.linalg.norm(weights * change) / (np.linalg.norm(weights * state[DEPTH]) + 1e-300)
                 moving[run] = size > tolerance
-                if moving[run] and size < START:
-                    _extrapolate(state, before[run], histories[run], np.sqrt(areas))
+                if moving[run]:
+                    worst = int(abs(change).argmax()), float(abs(change).max())
+                if moving[run] and size < _NEARLY_LINEAR:
+                    state[:3] += extrapolations[run].jump(before[run, :3], state[:3], size)
             if not moving.any():
                 return
-        raise Unsettled(abs(change).argmax(), abs(change).max())
+        raise Unsettled(*worst)
 
     def _advance(self, ends: Array, steps: int, local: bool) -> None:
         forcing = self.drivers.forcing(self.batch, self.states, self.times)
         self.states, self.times = self.march(self.states, forcing, self.times, ends, steps, local)
 
 
-VERBOSE = False
-START = 1e-2
+class _Anderson:
+    """Anderson's extrapolation: to the mixture of the latest states whose changes cancel best."""
 
+    def __init__(self, weights: Array) -> None:
+        self._weights = weights
+        self._forget(0)
 
-def _extrapolate(state: Array, before: Array, history: list[Array], weights: Array) -> None:
-    """Move to the mixture of the latest states whose changes cancel best."""
-    scale = np.sqrt(state[DEPTH] / GRAVITY)
-    history.append(
-        np.array([state[:3], (state[:3] - before[:3]) * [1 + 0 * scale, scale, scale] * weights])
-    )
-    del history[:-_MEMORY]
-    if len(history) > 1:
-        states, changes = np.reshape(history, (len(history), 2, -1)).swapaxes(0, 1)
-        differences = np.diff(changes, axis=0)
-        mix = np.linalg.lstsq(differences @ differences.T, differences @ changes[-1], rcond=1e-10)[
-            0
-        ]
-        jump = -(mix @ np.diff(states, axis=0)).reshape(3, -1)
-        state[:3] += jump * np.minimum(1, 0.5 * state[DEPTH] / (abs(jump[0]) + 1e-300))
+    def _forget(self, pause: int) -> None:
+        size = 3 * len(self._weights)
+        self._count, self._sizes = -pause, list[float]()
+        self._last, self._differences = np.zeros((2, size)), np.zeros((2, _MEMORY, size))
+        self._gram = np.zeros((_MEMORY, _MEMORY))
+
+    def jump(self, before: Array, after: Array, size: float) -> Array | float:
+        """To add to the depth and velocity after a round. No depth changes by more than half."""
+        self._sizes.append(size)
+        if size > 0.7 * min(self._sizes[:-_PATIENCE], default=np.inf):
+            self._forget(_PAUSE)  # it is stuck at a kink, such as a cell that is about to wet
+        if self._count < 0:
+            self._count, self._sizes = self._count + 1, []
+            return 0.0
+        change = (after - before) * self._weights
+        change[1:] *= np.sqrt(after[DEPTH] / GRAVITY)  # so that its square is an energy
+        latest, slot = np.reshape([after, change], (2, -1)), (self._count - 1) % _MEMORY
+        states, changes = self._differences
+        if self._count:
+            self._differences[:, slot] = latest - self._last
+            self._gram[slot] = self._gram[:, slot] = changes @ changes[slot]
+        self._last, self._count = latest, self._count + 1
+        sizes = np.sqrt(self._gram.diagonal()) + 1e-150
+        mix = np.linalg.lstsq(self._gram / np.outer(sizes, sizes), changes @ latest[1] / sizes, 1e-10)[0]
+        jump = -((mix / sizes) @ states).reshape(3, -1)
+        return jump * np.minimum(1, after[DEPTH] / (2 * abs(jump[DEPTH]) + 1e-300))

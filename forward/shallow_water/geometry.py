@@ -22,8 +22,8 @@ class Geometry:
     neighbours: Indices
     """(3, cells); at the boundary, the cell itself."""
     shapes: Array
-    """(18, cells): the bed and its slope; then by side, the neighbour's bed above it, the weights
-    of a gradient, and the way to the middle."""
+    """(21, cells): the bed and its slope; then by side, the neighbour's bed above it, the weights
+    of a gradient, the way to the middle, and the length over the neighbour's distance."""
     sizes: Array
     """(2, cells): one over the area, and the perimeter."""
     left: Indices
@@ -62,6 +62,7 @@ class Geometry:
         near = 1 / np.maximum(np.linalg.norm(ways, axis=2), 1e-300) * ways.any(axis=2)
         weights = np.linalg.pinv(ways * near[..., None], rtol=0.1) * near[:, None]
 
+        links = lengths[..., 0] * near * (neighbours != np.arange(len(order))[:, None])
         bed = heights.mean(axis=1)
         slope = np.linalg.solve(corners[:, 1:], (heights[:, 1:] - heights[:, :1])[..., None])
         columns = [
@@ -69,7 +70,7 @@ class Geometry:
             slope,
             bed[neighbours] - bed[:, None],
             weights,
-            middles.mT,
+            middles.mT, links,
         ]
         return cls(
             order,

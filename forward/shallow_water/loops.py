@@ -13,11 +13,11 @@ from forward.running.fingerprint import digest
 from forward.shallow_water import lanes, scheme
 from forward.shallow_water.geometry import BLOCK, Geometry
 from forward.shallow_water.lanes import address, blocked, load, store, unblocked
-from forward.shallow_water.marching import PEAK, STEP, Forcing
+from forward.shallow_water.marching import PEAK, ROWS, STEP, Forcing
 
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _INLINED = _OPTIONS | {"forceinline": True}
-_STATE, _GIVEN, _SHAPE, _SIDES = 8, 5, 18, 15  # rows of each blocked array
+_STATE, _GIVEN, _SHAPE, _SIDES = ROWS, 6, 21, 17  # rows of each blocked array
 _OPERATIONS: dict[Any, Any] = {
     scheme.where: lambda condition, yes, no: yes if condition else no,
     scheme.larger: lambda a, b: a if a > b else b,
@@ -66,7 +66,7 @@ class Loops:
             water = blocked(states[run])
             given = blocked(np.vstack([self._geometry.sizes, forcing.cells[run]]))
             count = len(water) // _STATE
-            scratch = tuple(map(np.zeros, (_SIDES * count, _SIDES * count, count, 21 * BLOCK)))
+            scratch = tuple(map(np.zeros, (_SIDES * count, _SIDES * count, count, 23 * BLOCK)))
             flags = tuple(np.repeat([[True], [False], [False]], count // BLOCK, axis=1))
             plan = float(times[run]), float(ends[run]), steps, local
             driving = given, np.ascontiguousarray(forcing.boundary[run].T)
@@ -80,9 +80,9 @@ def _reconstruct(block: int, water: Any, cells: Any, sides: Any, buffer: Any, st
     shapes, neighbours = cells
     for lane in range(BLOCK):
         for k in range(3):
-            store(buffer, 3 * k * BLOCK + lane, load(water, neighbours[block * BLOCK + lane, k], 3))
+            store(buffer, 4 * k * BLOCK + lane, load(water, neighbours[block * BLOCK + lane, k], 4))
     for lane in range(BLOCK):
-        own, around = load(water, _STATE * block * BLOCK + lane, 5), load(buffer, lane, 9)
+        own, around = load(water, _STATE * block * BLOCK + lane, _STATE), load(buffer, lane, 12)
         shape = load(shapes, _SHAPE * block * BLOCK + lane, _SHAPE)
         found = scheme.reconstruct(own, around, shape, scheme.smaller(step, own[STEP]))
         store(sides, _SIDES * block * BLOCK + lane, found)
@@ -101,9 +101,9 @@ def _inner_fluxes(first: int, last: int, edges: Any, sides: Any, fluxes: Any, bu
             both = load(buffer, lane, 13)
             store(buffer, 13 * BLOCK + lane, scheme.flux(both[:5], both[5:10], both[10:]))
         for lane in range(count):
-            edge, found = np.uint64(start + lane), load(buffer, 13 * BLOCK + lane, 8)
-            store(fluxes, left[edge], found[:4])
-            store(fluxes, right[edge], found[4:])
+            edge, found = np.uint64(start + lane), load(buffer, 13 * BLOCK + lane, 10)
+            store(fluxes, left[edge], found[:5])
+            store(fluxes, right[edge], found[5:])
 
 
 @register_jitable(**_OPTIONS)  # type: ignore[untyped-decorator]
@@ -118,13 +118,14 @@ def _supply(block: int, water: Any, given: Any, scratch: Any, step: float) -> No
 
 @register_jitable(**_OPTIONS)  # type: ignore[untyped-decorator]
 def _update(block: int, water: Any, given: Any, neighbours: Any, scratch: Any, clock: Any) -> None:
-    (_, fluxes, shares, buffer), (step, elapsed, time), at = scratch, clock, block * BLOCK
+    (sides, fluxes, shares, buffer), (step, elapsed, time), at = scratch, clock, block * BLOCK
     for lane in range(BLOCK):
         a, b, c = neighbours[at + lane, 0], neighbours[at + lane, 1], neighbours[at + lane, 2]
         store(buffer, lane, (shares[at + lane], shares[a], shares[b], shares[c]))
+        store(buffer, 4 * BLOCK + lane, load(sides, _SIDES * at + 15 * BLOCK + lane, 2))
     for lane in range(BLOCK):
-        own, gathered = load(water, _STATE * at + lane, _STATE), load(buffer, lane, 4)
-        passed = load(fluxes, _SIDES * at + lane, _SIDES)
+        own, gathered = load(water, _STATE * at + lane, _STATE), load(buffer, lane, 6)
+        passed = load(fluxes, _SIDES * at + lane, 15) + gathered[4:]
         drivers = load(given, _GIVEN * at + lane, _GIVEN)
         new = scheme.update(own, passed, gathered, step, drivers, elapsed)
         store(water, _STATE * at + lane, new + scheme.watch(new[0], own[PEAK:], time))
@@ -150,10 +151,10 @@ def _survey(water: Any, given: Any, mesh: Any, seen: Any, wet: Any, awake: Any) 
     for block in range(len(wet)):
         at, damp = block * BLOCK, False
         for lane in range(BLOCK * seen[block]):
-            longest = scheme.smaller(longest, load(water, _STATE * at + lane, 5)[STEP])
+            longest = scheme.smaller(longest, load(water, _STATE * at + lane, _STATE)[STEP])
         for lane in range(BLOCK * (seen[block] and not wet[block])):
             depth, drivers = water[_STATE * at + lane], load(given, _GIVEN * at + lane, _GIVEN)
-            damp |= (depth > scheme.DRY) | (drivers[3] != 0) | (drivers[4] != 0)
+            damp |= (depth > scheme.DRY) | (drivers[-2] != 0) | (drivers[-1] != 0)
         if damp:
             wet[block] = True
             for other in touching[first_touching[block] : first_touching[block + 1]]:

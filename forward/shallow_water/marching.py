@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 from forward.arrays import Array
 
-DEPTH, U, V, DRAG, STEP, PEAK, ARRIVAL, MARK = range(8)
+DEPTH, U, V, EDDIES, DRAG, STEP, PEAK, ARRIVAL, MARK = range(ROWS := 9)
 """The rows of a state. It has arrived where the depth has passed the mark."""
 
 
@@ -12,7 +12,7 @@ class Forcing(NamedTuple):
     """What drives each run. A rate is the change per second, from the run's present time."""
 
     cells: Array
-    """(runs, 3, cells): Manning's n, a source's rise per second, and its rate."""
+    """(runs, 4, cells): Manning's n, the eddies' mixing, a source's rise per second, and its rate."""
     boundary: Array
     """(runs, 3, edges): the kind, the value and its rate."""
 
@@ -23,7 +23,7 @@ class March(Protocol):
     def __call__(
         self, states: Array, forcing: Forcing, times: Array, ends: Array, steps: int, local: bool
     ) -> tuple[Array, Array]:
-        """States (runs, 8, cells) and times, after these steps or at each run's end.
+        """States (runs, rows, cells) and times, after these steps or at each run's end.
 
         With `local`, each cell takes its own longest step, and the time stands still.
         """

@@ -19,7 +19,7 @@ from forward.outcomes import Run, SolveFailed
 from forward.shallow_water.conditions import Condition
 from forward.shallow_water.drivers import Drivers
 from forward.shallow_water.flow import Flow, Unsettled
-from forward.shallow_water.marching import ARRIVAL, DEPTH, MARK, PEAK, March, U, V
+from forward.shallow_water.marching import ARRIVAL, DEPTH, MARK, PEAK, ROWS, March, U, V
 from forward.shallow_water.readings import Gauges, timed_name
 
 type Places = Mapping[str, tuple[float, float]]
@@ -49,8 +49,9 @@ class ShallowWater(Solver):
         times: at which gauges and fields are read.
         fields: what a sweep keeps for each triangle: ``"depth"``, ``"level"``, ``"u"``, ``"v"``,
             ``"peak_depth"`` or ``"arrival"``.
+        mixing: the eddy viscosity over the friction velocity times the depth.
         warm_start: typical parameters, from whose steady state every run then starts.
-        tolerance: a run is steady when a wave's crossing changes the depths by this share.
+        tolerance: a run is steady when a round of 181 steps changes the depths by this share.
         batch: solve this many runs at once on the tensor engine, as suits a GPU.
     """
 
@@ -68,12 +69,13 @@ class ShallowWater(Solver):
         arrivals: Places | None = None,
         times: ArrayLike | None = None,
         fields: Sequence[str] = ("depth",),
+        mixing: float | str = 0.7,
         warm_start: Mapping[str, float] | None = None,
         tolerance: float = 1e-6,
         batch: int | None = None,
     ) -> None:
         self.mesh, self.until, self.tolerance, self.batch = mesh, until, tolerance, batch
-        self.drivers = Drivers(mesh, manning, boundaries)
+        self.drivers = Drivers(mesh, manning, mixing, boundaries)
         self.fields = (fields,) if isinstance(fields, str) else tuple(fields)
         require_known(self.fields, _ROWS, "field", given_in="fields=")
         self.times = None if times is None else np.array(times, np.float64, ndmin=1)
@@ -152,7 +154,7 @@ class ShallowWater(Solver):
 
     def _started(self, batch: Batch, runs: int) -> Flow:
         geometry = self.drivers.geometry
-        states = np.zeros((runs, 8, len(geometry.order)))
+        states = np.zeros((runs, ROWS, len(geometry.order)))
         if self._warm is not None:
             return Flow(self.drivers, self._march, batch, states + self._warm)
         for run, state in enumerate(states):
@@ -167,7 +169,7 @@ class ShallowWater(Solver):
     def _settled(self, batch: Batch, runs: int) -> Flow:
         flow = self._started(batch, runs)
         try:
-            flow.settle(STEPS or 2 * math.isqrt(len(self.mesh.triangles)) + 100, self.tolerance)
+            flow.settle(self.tolerance)
         except Unsettled as error:
             cell, change = error.args
             centre = self.mesh.centres[self.drivers.geometry.order[cell]]
@@ -227,9 +229,6 @@ class ShallowWater(Solver):
                 raise ValueError(
                     f"each run would keep {count:,} values; set fields=() or fewer times."
                 )
-
-
-STEPS = 0
 
 
 def _names_in(given: Any) -> list[str]:

@@ -17,7 +17,7 @@ type Reals = Any
 GRAVITY = 9.81
 WALL, INFLOW, LEVEL, OUTFLOW = 0.0, 1.0, 2.0, 3.0
 DRY = 1e-10
-_TINY = 1e-30
+_STILL, _TINY = 1e-14, 1e-30
 _COURANT = 0.9
 # Dry land has no waves, and still needs a finite step.
 _LEAST_SPEED = 0.5
@@ -26,9 +26,12 @@ _LEAST_SPEED = 0.5
 _LEVEL_SLACK, _SPEED_SLACK = 0.01, 0.05
 # Where the depth changes abruptly, as at a groyne, slopes would feed waves without end. They fade
 # out as the least depth around falls between these shares of the greatest.
-_EVEN, _ABRUPT = 0.8, 0.2
+_FADING_LEVEL, _FADING_VELOCITY = (0.1, 0.4), (0.5, 0.9)
+# An explicit step is stable up to this eddy viscosity, in wave speeds times inscribed radii.
+_MOST_VISCOSITY = 0.15
 # HLLC leaves shear across a still edge undamped, and eddies one cell wide would grow.
-_SHEAR_DAMPING = 0.01
+# Behind a bore they would also make the water rough.
+_SHEAR_DAMPING, _BORE_DAMPING = 0.01, 4.0
 
 
 def where(condition: Real, yes: Real, no: Real) -> Real:
@@ -54,51 +57,73 @@ def root(a: Real) -> Real:
 def reconstruct(water: Reals, around: Reals, shape: Reals, step: Real) -> Reals:
     """At each of three sides, half a step on: depth, level, velocity, and the push of the slope.
 
+    The force of the eddy viscosity follows them.
+
     Args:
-        water: depth, velocity in x and y, and the friction's drag.
-        around: the first three of those, for each neighbour.
+        water: depth, velocity in x and y, depth times eddy viscosity, and the friction's drag.
+        around: the first four of those, for each neighbour.
         shape: a row of `Geometry.shapes`.
     """
-    h, u, v, drag = water[:4]
-    bed, bed_x, bed_y = shape[:3]
-    rises, rx, ry = shape[3:6], shape[12:15], shape[15:18]
-
-    depths = around[0], around[3], around[6]
-    levels = depths[0] + rises[0], depths[1] + rises[1], depths[2] + rises[2]
-    evenness = smaller(_least(depths), h) / (larger(_most(depths), h) + _TINY)
-    trust = smaller(larger((evenness - _ABRUPT) * (1 / (_EVEN - _ABRUPT)), 0.0), 1.0)
-    slack = _SPEED_SLACK * root(u * u + v * v)
-    level_x, level_y = _slope(h, levels, shape, _LEVEL_SLACK * h, trust)
-    ux, uy = _slope(u, (around[1], around[4], around[7]), shape, slack, trust)
-    vx, vy = _slope(v, (around[2], around[5], around[8]), shape, slack, trust)
+    h, u, v, mixing, drag = water[:5]
+    (bed, bed_x, bed_y), rises, rx, ry = shape[:3], shape[3:6], shape[12:15], shape[15:18]
+    a, b, c = around[:4], around[4:8], around[8:]
+    depths, per_depth = (a[0], b[0], c[0]), 1 / (h + _TINY)
+    levels = (
+        _rise(a[0] + rises[0] - h, a[0] * per_depth),
+        _rise(b[0] + rises[1] - h, b[0] * per_depth),
+        _rise(c[0] + rises[2] - h, c[0] * per_depth),
+    )
+    us, vs = (a[1] - u, b[1] - u, c[1] - u), (a[2] - v, b[2] - v, c[2] - v)
+    # A bore on a flat bed is harmless, and so is an even sheet on a slope.
+    if_still = h - rises[0], h - rises[1], h - rises[2]
+    evenness = larger(_evenness(h, depths), _evenness(h, if_still))
+    slack, trust = _SPEED_SLACK * root(u * u + v * v), _ramp(evenness, _FADING_VELOCITY)
+    level_x, level_y = _slope(levels, shape, _LEVEL_SLACK * h, _ramp(evenness, _FADING_LEVEL))
+    (ux, uy), (vx, vy) = _slope(us, shape, slack, trust), _slope(vs, shape, slack, trust)
 
     # Cutting the depth's slope bends the bed, and leaves the level alone.
-    hx, hy = level_x - trust * bed_x, level_y - trust * bed_y
+    hx, hy = level_x - bed_x, level_y - bed_y
     share = smaller(h / larger(-_least(_at_sides(hx, hy, rx, ry)), _TINY), 1.0)
     hx, hy = share * hx, share * hy
 
     half = step / 2
-    rise = larger(-half * (u * hx + v * hy + h * (ux + vy)), -h)
     un = u - half * (u * ux + v * uy + GRAVITY * level_x)
     vn = v - half * (u * vx + v * vy + GRAVITY * level_y)
     kept = _after_friction(un, vn, half * drag)
-    h, un, vn = h + rise, kept * un, kept * vn
+    h, un, vn = larger(h - half * (u * hx + v * hy + h * (ux + vy)), 0.0), kept * un, kept * vn
 
     dh, dl = _at_sides(hx, hy, rx, ry), _at_sides(level_x, level_y, rx, ry)
     du, dv = _at_sides(ux, uy, rx, ry), _at_sides(vx, vy, rx, ry)
     h0, h1, h2 = larger(h + dh[0], 0.0), larger(h + dh[1], 0.0), larger(h + dh[2], 0.0)
-    # In this form, still water feels nothing, and a flat bed conserves momentum.
     level = bed + h
+    links = (
+        shape[18] * smaller(mixing, a[3]),
+        shape[19] * smaller(mixing, b[3]),
+        shape[20] * smaller(mixing, c[3]),
+    )
     return (
         h0, level + dl[0], un + du[0], vn + dv[0], GRAVITY / 2 * (h0 + h) * dl[0],
         h1, level + dl[1], un + du[1], vn + dv[1], GRAVITY / 2 * (h1 + h) * dl[1],
         h2, level + dl[2], un + du[2], vn + dv[2], GRAVITY / 2 * (h2 + h) * dl[2],
+        _dot(links, us), _dot(links, vs),
     )  # fmt: skip
 
 
-def _slope(own: Real, others: Reals, shape: Reals, slack: Real, most: Real) -> Reals:
+def _evenness(h: Real, others: Reals) -> Real:
+    return smaller(_least(others), h) / (larger(_most(others), h) + _TINY)
+
+
+def _ramp(value: Real, ends: Reals) -> Real:
+    return smaller(larger((value - ends[0]) * (1 / (ends[1] - ends[0])), 0.0), 1.0)
+
+
+def _rise(to_neighbour: Real, relative_depth: Real) -> Real:
+    """A bank is no water level, and shallow water has little say."""
+    return where(to_neighbour > 0, smaller(4 * relative_depth, 1.0) * to_neighbour, to_neighbour)
+
+
+def _slope(changes: Reals, shape: Reals, slack: Real, most: Real) -> Reals:
     """By least squares, and cut so that no side passes the neighbours (Barth and Jespersen)."""
-    changes = others[0] - own, others[1] - own, others[2] - own
     x, y = _dot(changes, shape[6:9]), _dot(changes, shape[9:12])
     sides = _at_sides(x, y, shape[12:15], shape[15:18])
     up, down = _most(sides) + _TINY, _TINY - _least(sides)
@@ -108,7 +133,7 @@ def _slope(own: Real, others: Reals, shape: Reals, slack: Real, most: Real) -> R
 
 
 def flux(left: Reals, right: Reals, edge: Reals) -> Reals:
-    """What leaves each of two cells through their edge: mass, momentum, and the fastest wave.
+    """What leaves each of two cells through their edge: mass, momentum, wave speed, and open depth.
 
     Pressures count from each cell's own, so that still water feels nothing.
 
@@ -132,14 +157,16 @@ def flux(left: Reals, right: Reals, edge: Reals) -> Reals:
     mass = (fast * ql - slow * qr + slow * fast * (hr - hl)) * spread
     jump = GRAVITY / 2 * (hr - hl) * (hr + hl)
     normal = (fast * ql * ul - slow * (qr * ur + jump) + slow * fast * (qr - ql)) * spread
-    along = mass * where(mass > 0, tl, tr) + _SHEAR_DAMPING * c * smaller(hl, hr) * (tl - tr)
+    least = smaller(hl, hr)
+    damping = smaller(_SHEAR_DAMPING * least + _BORE_DAMPING * abs(hr - hl), least / 2)
+    along = mass * where(mass > 0, tl, tr) + damping * c * (tl - tr)
     fx, fy = normal * nx - along * ny, normal * ny + along * nx
     speed = larger(fast, -slow)
     # A slope pushes only through the part of the side that is open.
     pl, pr = left[4] * hl / (left[0] + _TINY), right[4] * hr / (right[0] + _TINY) - jump
     return (
-        length * mass, length * (fx + pl * nx), length * (fy + pl * ny), length * speed,
-        -length * mass, -length * (fx + pr * nx), -length * (fy + pr * ny), length * speed,
+        length * mass, length * (fx + pl * nx), length * (fy + pl * ny), length * speed, hl,
+        -length * mass, -length * (fx + pr * nx), -length * (fy + pr * ny), length * speed, hr,
     )  # fmt: skip
 
 
@@ -169,6 +196,7 @@ def boundary_flux(inside: Reals, edge: Reals, kind: Real, value: Real) -> Reals:
         where(fed, push * nx, passed[1]),
         where(fed, push * ny, passed[2]),
         where(fed, length * (value / depth + root(GRAVITY * depth)), passed[3]),
+        passed[4],
     )
 
 
@@ -182,23 +210,17 @@ def supply(h: Real, fluxes: Reals, step: Real, sizes: Reals) -> Real:
 def update(
     water: Reals, fluxes: Reals, shares: Reals, step: Real, given: Reals, elapsed: Real
 ) -> Reals:
-    """The new depth, velocity and drag, and the longest stable step.
+    """The new `water` of `reconstruct`, and the longest stable step.
 
     Args:
-        fluxes: `flux` at the three sides, five entries apart.
+        fluxes: `flux` at the three sides, and the eddy viscosity's force.
         shares: the cell's `supply`, and its three neighbours'.
-        given: one over the area, the perimeter, Manning's n, a source's rise per second, and
-            that rise's change per second.
-        elapsed: the seconds for which it has changed.
+        given: one over the area, the perimeter, and a row of `Forcing.cells`.
+        elapsed: the seconds for which a source has been changing.
     """
     h, u, v = water[:3]
-    per_area, perimeter, manning, source = (
-        given[0],
-        given[1],
-        given[2],
-        given[3] + elapsed * given[4],
-    )
-    step = _own_step(step, h, fluxes, given)
+    per_area, perimeter, manning, mixing, source, source_rate = given
+    source, step = source + elapsed * source_rate, _own_step(step, h, fluxes, given)
     paid = (
         where(fluxes[0] > 0, shares[0], shares[1]),
         where(fluxes[5] > 0, shares[0], shares[2]),
@@ -206,21 +228,34 @@ def update(
     )
     rate = step * per_area
     depth = larger(h - rate * _dot(paid, (fluxes[0], fluxes[5], fluxes[10])) + step * source, 0.0)
-    qx = h * u - rate * _dot(paid, (fluxes[1], fluxes[6], fluxes[11]))
-    qy = h * v - rate * _dot(paid, (fluxes[2], fluxes[7], fluxes[12]))
+    qx = h * u + rate * (fluxes[15] - _dot(paid, (fluxes[1], fluxes[6], fluxes[11])))
+    qy = h * v + rate * (fluxes[16] - _dot(paid, (fluxes[2], fluxes[7], fluxes[12])))
 
     per_depth, waves = 1 / larger(depth, DRY), fluxes[3] + fluxes[8] + fluxes[13]
     drag = GRAVITY * manning * manning * per_depth * _cube_root(per_depth)
     u, v = qx * per_depth, qy * per_depth
     # What is left in a cell that has just drained must not outrun the waves that drained it.
-    most = 2 * waves / perimeter / root(u * u + v * v + _TINY)
-    kept = where(depth > DRY, smaller(_after_friction(u, v, step * drag), most), 0 * h)
-    return depth, kept * u, kept * v, drag, _stable_step(depth, fluxes, given)
+    speed = root(u * u + v * v + _TINY)
+    most = 2 * waves / (perimeter * speed)
+    # The faint forerunners of a wave would underflow, which slows a processor tenfold.
+    moving = (depth > DRY) & (speed > _STILL)
+    kept = where(moving, smaller(_after_friction(u, v, step * drag), most), 0 * h)
+    # The eddy viscosity is `mixing` times the friction velocity times the depth.
+    stable = _MOST_VISCOSITY * 2 * GRAVITY**0.5 / (per_area * perimeter)
+    eddies = depth * root(depth) * smaller(mixing * root(drag) * kept * speed * depth, stable)
+    return depth, kept * u, kept * v, eddies, drag, _stable_step(larger(h, depth), fluxes, given)
 
 
 def _stable_step(h: Real, fluxes: Reals, sizes: Reals) -> Real:
     least = sizes[1] * larger(root(GRAVITY * h), _LEAST_SPEED)
-    return 2 * _COURANT / (sizes[0] * larger(fluxes[3] + fluxes[8] + fluxes[13], least))
+    # A side that is deeper than its cell moves the cell's water faster.
+    per_depth = 1 / (h + _TINY)
+    waves = (
+        fluxes[3] * larger(fluxes[4] * per_depth, 1.0)
+        + fluxes[8] * larger(fluxes[9] * per_depth, 1.0)
+        + fluxes[13] * larger(fluxes[14] * per_depth, 1.0)
+    )
+    return 2 * _COURANT / (sizes[0] * larger(waves, least))
 
 
 def _own_step(step: Real, h: Real, fluxes: Reals, sizes: Reals) -> Real:

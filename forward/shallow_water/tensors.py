@@ -58,13 +58,13 @@ def _march(
         shared = tf.where(local, 0 * time, tf.minimum(tf.reduce_min(water[STEP], 0), end - time))
         step, elapsed = tf.where(local, np.inf + time, shared), time - start + shared / 2
         later = tf.where(shared == end - time, end, time + shared)
-        around = sum((at(water[:3], neighbours[k]) for k in range(3)), ())
+        around = sum((at(water[:4], neighbours[k]) for k in range(3)), ())
         found = scheme.reconstruct(water, around, shape, tf.minimum(step, water[STEP]))
-        sides = [tf.concat(found[row::5], axis=0) for row in range(5)]
+        sides = [tf.concat(found[row:15:5], axis=0) for row in range(5)]
         inner = scheme.flux(at(sides, left), at(sides, right), inner_normals)
         edge = scheme.boundary_flux(at(sides, outer), outer_normals, kind, value + elapsed * rate)
-        every = [tf.concat([inner[row], inner[4 + row], edge[row]], axis=0) for row in range(4)]
-        fluxes = sum(((*at(every, slots[k]), None) for k in range(3)), ())
+        every = [tf.concat([inner[row], inner[5 + row], edge[row]], axis=0) for row in range(5)]
+        fluxes = sum((at(every, slots[k]) for k in range(3)), ()) + found[15:]
         share = scheme.supply(water[0], fluxes, step, sizes)
         shares = (share, *(tf.gather(share, neighbours[k]) for k in range(3)))
         new = scheme.update(water, fluxes, shares, step, given, elapsed)

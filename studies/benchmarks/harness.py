@@ -5,8 +5,10 @@ import logging
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +20,12 @@ def peer(environment: str, script: str, *arguments: object) -> list[str]:
     """The command that runs a script in an environment of `make peers`."""
     python = HERE.parents[1] / ".peers" / environment / "bin" / "python"
     return [str(each) for each in (python, HERE / script, *arguments)]
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    """The result and the seconds."""
+    started = time.perf_counter()
+    return work(), time.perf_counter() - started
 
 
 def ess(draws: np.ndarray) -> float:

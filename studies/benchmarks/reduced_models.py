@@ -4,13 +4,12 @@ import functools
 import itertools
 import json
 import subprocess
-import time
 from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from harness import peer, run_parts
+from harness import peer, run_parts, timed
 from scipy import sparse
 
 import forward
@@ -21,12 +20,6 @@ from forward.engine import tf
 BOX = {f"k{j}": (0.1, 10) for j in range(1, 6)}
 GOALS = (3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4)
 SLIDES_BOX = dict.fromkeys(BOX, (0.1, 1))
-
-
-def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    """The result and the seconds."""
-    started = time.perf_counter()
-    return work(), time.perf_counter() - started
 
 
 def rate(evaluate: Callable[[Any], Any], batch: dict) -> float:

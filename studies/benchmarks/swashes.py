@@ -66,11 +66,12 @@ def _dam(right: float) -> Case:
     return Case(
         lambda cells: strip(10, cells),
         lambda x, y: dam_break(x - 5, 6, 0.005, right),
-        lambda mesh: {"initial_level": _columns(mesh, 0.005, right), "until": 6},
+        lambda mesh: {"initial_level": halves(mesh, 0.005, right), "until": 6},
     )
 
 
-def _columns(mesh: forward.Mesh, left: float, right: float) -> np.ndarray:
+def halves(mesh: forward.Mesh, left: float, right: float) -> np.ndarray:
+    """A level for each half of a grid, so that the dam lies along edges."""
     return np.where(np.arange(len(mesh.areas)) < len(mesh.areas) / 2, left, right)
 
 
