@@ -53,7 +53,9 @@ def build_result(
         likelihood, scale = problem.observations.likelihood, problem.noise_scale(points.values)
         mean = points.outputs[:, observed]
         errors = points.error[:, observed] * rng.standard_normal(mean.shape)
-        uncertain = mean * np.exp(errors / mean) if isinstance(likelihood, LogNormal) else mean + errors
+        uncertain = (
+            mean * np.exp(errors / mean) if isinstance(likelihood, LogNormal) else mean + errors
+        )
         replicates = likelihood.simulate(uncertain, scale, rng)
         predicted = np.setdiff1d(np.arange(len(draws.target.outputs)), observed)
         per_draw = {

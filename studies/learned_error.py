@@ -50,7 +50,7 @@ def main() -> None:
         ("with the network, HMC", fast, inverse.HMC()),
     ):
         result = inverse.sample(problem, surrogate=surrogate, sampler=sampler, seed=4)
-        logarithms = np.log(result.posterior.to_dataset().to_array())
+        logarithms = np.log(result.posterior.to_dataset().to_dataarray())
         print(
             f"{label}: {result.attrs['verdict']} after {result.attrs['full_solves']} more solves; "
             f"ln k = {logarithms.mean(('chain', 'draw')).values.round(3)} "

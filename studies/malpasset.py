@@ -42,8 +42,11 @@ def model_of(folder: Path, marks: inverse.Marks, mixing: float = MIXING) -> forw
         initial_level=initial_level,
         until=2000,
         peaks=marks.places,
-        arrivals={row["id"]: (float(row["x_m"]), float(row["y_m"])) for row in transformers(folder)},
-        fields=["peak_depth"], mixing=mixing,
+        arrivals={
+            row["id"]: (float(row["x_m"]), float(row["y_m"])) for row in transformers(folder)
+        },
+        fields=["peak_depth"],
+        mixing=mixing,
     )
 
 
@@ -62,8 +65,12 @@ def main() -> None:
     store, sampled = options.out / "store", model
     if options.quick:
         runs = forward.sweep(model, {"n": np.linspace(0.02, 0.055, 12)}, store)
-        sampled = surrogates.pod_gp(forward.Snapshots(runs.parameters, {}, outputs=runs.outputs), seed=0)
-    result = inverse.sample(inverse.Problem(sampled, prior, data), seed=0, store=None if options.quick else store)
+        sampled = surrogates.pod_gp(
+            forward.Snapshots(runs.parameters, {}, outputs=runs.outputs), seed=0
+        )
+    result = inverse.sample(
+        inverse.Problem(sampled, prior, data), seed=0, store=None if options.quick else store
+    )
     result.to_netcdf(options.out / "result.nc")
     print(az.summary(result))
 

@@ -25,7 +25,7 @@ class Surrogate(Protocol):
 
 @runtime_checkable
 class Refinable(Surrogate, Protocol):
-    """A surrogate that can learn from new runs of the model."""
+    """A surrogate that can learn from new runs of the model, unless it has ``fixed = True``."""
 
     def refined(self, runs: Snapshots) -> "Refinable":
         """A copy that is more accurate near these runs, or itself if it cannot use them."""

@@ -18,7 +18,10 @@ def elevations(path: Location, points: Array) -> Array:
     from scipy.ndimage import map_coordinates
 
     with rasterio.open(path) as raster:
-        columns, rows = ~raster.transform * tuple(points.T)
+        columns, rows = np.reshape(~raster.transform, (3, 3))[:2] @ [
+            *points.T,
+            np.ones(len(points)),
+        ]
         pixels, shape = np.array([rows, columns]), np.array(raster.shape)[:, None]
         for node in np.flatnonzero((abs(pixels - shape / 2) > shape / 2 + 1e-6).any(axis=0))[:1]:
             raise ValueError(

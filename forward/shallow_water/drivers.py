@@ -29,7 +29,9 @@ class Drivers:
         knots: the times at which a hydrograph bends.
     """
 
-    def __init__(self, mesh: Mesh, manning: Any, mixing: Any, conditions: Sequence[Condition]) -> None:
+    def __init__(
+        self, mesh: Mesh, manning: Any, mixing: Any, conditions: Sequence[Condition]
+    ) -> None:
         self.kinds = np.full(len(mesh.edges.outer), scheme.WALL)
         self._inflows: list[_Placed] = []
         self._levels: list[_Placed] = []
@@ -71,21 +73,21 @@ class Drivers:
         levels = [each.value.at(np.zeros(runs), batch)[0] for each in self._levels]
         return np.min(levels, axis=0) if levels else np.full(runs, -np.inf)
 
-    def forcing(self, batch: Batch, states: Array, times: Array) -> Forcing:
+    def forcing(self, batch: Batch, states: Array, times: Array, paces: Array) -> Forcing:
         """For each run's parameters, state and time."""
         geometry = self.geometry
-        cells = np.zeros((len(times), 4, len(self._cell_of)))
+        cells = np.zeros((len(times), 5, len(self._cell_of)))
         boundary = np.zeros((len(times), 3, len(self.kinds)))
-        cells[:, 1] = np.maximum(self._mixing.at(times, batch)[0, :, None], 0)
+        cells[:, 0], cells[:, 2] = paces, np.maximum(self._mixing.at(times, batch)[0, :, None], 0)
         for at, manning in self._zones:
-            cells[:, 0, self._cell_of[at]] = (n := manning.at(times, batch)[0])[:, None]
+            cells[:, 1, self._cell_of[at]] = (n := manning.at(times, batch)[0])[:, None]
             for value in n[(n < 0) | (n > _MOST_MANNING)][:1]:
                 raise ValueError(
                     f"Manning's n is {value:g}; expected about 0.03, not Strickler's K."
                 )
         for at, discharge in self._sources:
             area = (1 / geometry.sizes[0, self._cell_of[at]]).sum()
-            cells[:, 2:, self._cell_of[at]] += discharge.at(times, batch).T[..., None] / area
+            cells[:, 3:, self._cell_of[at]] += discharge.at(times, batch).T[..., None] / area
         boundary[:, 0] = self.kinds
         for at, level in self._levels:
             boundary[:, 1:, at] = (level.at(times, batch).T - [geometry.datum, 0])[..., None]

@@ -11,9 +11,8 @@ from forward.shallow_water.scheme import GRAVITY
 
 # An inflow is shared out afresh after this many.
 _STEPS_PER_CALL = 200
-# Not a multiple of any short period, or a flicker could pass for rest.
-_STEPS_PER_ROUND = 181
-_MOST_ROUNDS, _MEMORY, _PATIENCE, _PAUSE = 1000, 24, 10, 4
+_STEPS_PER_ROUND = 180
+_MOST_ROUNDS, _MEMORY, _PATIENCE, _PAUSE = 600, 24, 10, 4
 # Larger changes than this are too far from linear to extrapolate.
 _NEARLY_LINEAR = 0.02
 
@@ -32,7 +31,7 @@ class Flow:
     states: Array
 
     def __post_init__(self) -> None:
-        self.times = np.zeros(len(self.states))
+        self.times, self._paces = np.zeros(len(self.states)), np.ones_like(self.states[:, DEPTH])
 
     def run_until(self, time: float) -> None:
         """Stop at each bend of a hydrograph, so that every volume is exact."""
@@ -50,13 +49,21 @@ class Flow:
         for _ in range(_MOST_ROUNDS):
             before = self.states
             self._advance(moving.astype(float), _STEPS_PER_ROUND, local=True)
+            last = self.states[:, DEPTH]
+            self._advance(moving.astype(float), 1, local=True)
             for run in np.flatnonzero(moving):
                 state = self.states[run]
-                change = state[DEPTH] - before[run, DEPTH]
-                size = np.linalg.norm(weights * change) / (np.linalg.norm(weights * state[DEPTH]) + 1e-300)
+                drift, step = abs(state[DEPTH] - [before[run, DEPTH], last[run]])
+                change, whole = np.maximum(drift, step), np.linalg.norm(weights * state[DEPTH])
+                size = float(np.linalg.norm(weights * change) / (whole + 1e-300))
+                # A cell that moves as far in one step as in a round is flickering, and is slowed.
+                flickering = (
+                    (step > drift / 2) & (step > change.max() / 10) & (size < _NEARLY_LINEAR)
+                )
+                self._paces[run, flickering] = np.maximum(self._paces[run, flickering] / 2, 1 / 16)
                 moving[run] = size > tolerance
                 if moving[run]:
-                    worst = int(abs(change).argmax()), float(abs(change).max())
+                    worst = int(change.argmax()), float(change.max())
                 if moving[run] and size < _NEARLY_LINEAR:
                     state[:3] += extrapolations[run].jump(before[run, :3], state[:3], size)
             if not moving.any():
@@ -64,7 +71,7 @@ class Flow:
         raise Unsettled(*worst)
 
     def _advance(self, ends: Array, steps: int, local: bool) -> None:
-        forcing = self.drivers.forcing(self.batch, self.states, self.times)
+        forcing = self.drivers.forcing(self.batch, self.states, self.times, self._paces)
         self.states, self.times = self.march(self.states, forcing, self.times, ends, steps, local)
 
 
@@ -98,6 +105,8 @@ class _Anderson:
             self._gram[slot] = self._gram[:, slot] = changes @ changes[slot]
         self._last, self._count = latest, self._count + 1
         sizes = np.sqrt(self._gram.diagonal()) + 1e-150
-        mix = np.linalg.lstsq(self._gram / np.outer(sizes, sizes), changes @ latest[1] / sizes, 1e-10)[0]
+        mix = np.linalg.lstsq(
+            self._gram / np.outer(sizes, sizes), changes @ latest[1] / sizes, 1e-10
+        )[0]
         jump = -((mix / sizes) @ states).reshape(3, -1)
         return jump * np.minimum(1, after[DEPTH] / (2 * abs(jump[DEPTH]) + 1e-300))

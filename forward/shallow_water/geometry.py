@@ -70,7 +70,8 @@ class Geometry:
             slope,
             bed[neighbours] - bed[:, None],
             weights,
-            middles.mT, links,
+            middles.mT,
+            links,
         ]
         return cls(
             order,

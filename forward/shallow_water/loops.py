@@ -17,7 +17,7 @@ from forward.shallow_water.marching import PEAK, ROWS, STEP, Forcing
 
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _INLINED = _OPTIONS | {"forceinline": True}
-_STATE, _GIVEN, _SHAPE, _SIDES = ROWS, 6, 21, 17  # rows of each blocked array
+_STATE, _GIVEN, _SHAPE, _SIDES = ROWS, 7, 21, 17  # rows of each blocked array
 _OPERATIONS: dict[Any, Any] = {
     scheme.where: lambda condition, yes, no: yes if condition else no,
     scheme.larger: lambda a, b: a if a > b else b,
@@ -111,7 +111,7 @@ def _supply(block: int, water: Any, given: Any, scratch: Any, step: float) -> No
     _, fluxes, shares, _ = scratch
     at = block * BLOCK
     for lane in range(BLOCK):
-        own, sizes = load(water, _STATE * at + lane, 1), load(given, _GIVEN * at + lane, 2)
+        own, sizes = load(water, _STATE * at + lane, 1), load(given, _GIVEN * at + lane, 3)
         share = scheme.supply(own[0], load(fluxes, _SIDES * at + lane, _SIDES), step, sizes)
         store(shares, at + lane, (share,))
 

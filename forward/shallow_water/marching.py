@@ -12,7 +12,8 @@ class Forcing(NamedTuple):
     """What drives each run. A rate is the change per second, from the run's present time."""
 
     cells: Array
-    """(runs, 4, cells): Manning's n, the eddies' mixing, a source's rise per second, and its rate."""
+    """(runs, 5, cells): the share of its longest local step that a cell takes, Manning's n, the
+    eddies' mixing, a source's rise per second, and its rate."""
     boundary: Array
     """(runs, 3, edges): the kind, the value and its rate."""
 

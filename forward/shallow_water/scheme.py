@@ -27,10 +27,13 @@ _LEVEL_SLACK, _SPEED_SLACK = 0.01, 0.05
 # Where the depth changes abruptly, as at a groyne, slopes would feed waves without end. They fade
 # out as the least depth around falls between these shares of the greatest.
 _FADING_LEVEL, _FADING_VELOCITY = (0.1, 0.4), (0.5, 0.9)
+# A bore would overshoot and spoil the peak level, so slopes are halved where the velocity falls
+# across a cell by these shares of the wave speed.
+_BORE = (0.03, 0.15)
 # An explicit step is stable up to this eddy viscosity, in wave speeds times inscribed radii.
 _MOST_VISCOSITY = 0.15
 # HLLC leaves shear across a still edge undamped, and eddies one cell wide would grow.
-# Behind a bore they would also make the water rough.
+# Behind a bore they would also roughen the water.
 _SHEAR_DAMPING, _BORE_DAMPING = 0.01, 4.0
 
 
@@ -77,8 +80,12 @@ def reconstruct(water: Reals, around: Reals, shape: Reals, step: Real) -> Reals:
     # A bore on a flat bed is harmless, and so is an even sheet on a slope.
     if_still = h - rises[0], h - rises[1], h - rises[2]
     evenness = larger(_evenness(h, depths), _evenness(h, if_still))
-    slack, trust = _SPEED_SLACK * root(u * u + v * v), _ramp(evenness, _FADING_VELOCITY)
-    level_x, level_y = _slope(levels, shape, _LEVEL_SLACK * h, _ramp(evenness, _FADING_LEVEL))
+    squeeze = -(_dot(us, shape[6:9]) + _dot(vs, shape[9:12])) * root(_dot(rx, rx) + _dot(ry, ry))
+    calm = 1 - _ramp(squeeze * root(per_depth / GRAVITY), _BORE) / 2
+    slack, trust = _SPEED_SLACK * root(u * u + v * v), calm * _ramp(evenness, _FADING_VELOCITY)
+    level_x, level_y = _slope(
+        levels, shape, _LEVEL_SLACK * h, calm * _ramp(evenness, _FADING_LEVEL)
+    )
     (ux, uy), (vx, vy) = _slope(us, shape, slack, trust), _slope(vs, shape, slack, trust)
 
     # Cutting the depth's slope bends the bed, and leaves the level alone.
@@ -219,7 +226,7 @@ def update(
         elapsed: the seconds for which a source has been changing.
     """
     h, u, v = water[:3]
-    per_area, perimeter, manning, mixing, source, source_rate = given
+    per_area, perimeter, _, manning, mixing, source, source_rate = given
     source, step = source + elapsed * source_rate, _own_step(step, h, fluxes, given)
     paid = (
         where(fluxes[0] > 0, shares[0], shares[1]),
@@ -259,8 +266,8 @@ def _stable_step(h: Real, fluxes: Reals, sizes: Reals) -> Real:
 
 
 def _own_step(step: Real, h: Real, fluxes: Reals, sizes: Reals) -> Real:
-    """An infinite step asks for local time steps."""
-    return where(step > 1e300, _stable_step(h, fluxes, sizes), step)
+    """An infinite step asks for local time steps, at each cell's pace."""
+    return where(step > 1e300, sizes[2] * _stable_step(h, fluxes, sizes), step)
 
 
 def watch(depth: Real, records: Reals, time: Real) -> Reals:

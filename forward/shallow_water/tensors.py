@@ -65,7 +65,7 @@ def _march(
         edge = scheme.boundary_flux(at(sides, outer), outer_normals, kind, value + elapsed * rate)
         every = [tf.concat([inner[row], inner[5 + row], edge[row]], axis=0) for row in range(5)]
         fluxes = sum((at(every, slots[k]) for k in range(3)), ()) + found[15:]
-        share = scheme.supply(water[0], fluxes, step, sizes)
+        share = scheme.supply(water[0], fluxes, step, given)
         shares = (share, *(tf.gather(share, neighbours[k]) for k in range(3)))
         new = scheme.update(water, fluxes, shares, step, given, elapsed)
         new += (*scheme.watch(new[0], water[PEAK:], later), water[-1])

@@ -58,5 +58,7 @@ def _linearised_peak(
         depth = np.minimum(here.log_density() - guessed.log_density(), 1e100)
         return depth[0], (depth[1:] - depth[0]) / step
 
-    found = minimize(descent, here.z[0], (), "L-BFGS-B", True, bounds=limits, options={"maxfun": 60})
+    found = minimize(
+        descent, here.z[0], (), "L-BFGS-B", True, bounds=limits, options={"maxfun": 60}
+    )
     return found.x[None], -found.fun

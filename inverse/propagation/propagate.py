@@ -8,6 +8,7 @@ import numpy as np
 
 from forward import engine, progress
 from forward.arrays import Array, Batch
+from forward.engine import Tensor
 from forward.model import valid_batch
 from forward.names import listing, require_known
 from inverse.prior import Prior
@@ -83,7 +84,7 @@ def propagate(
         )
     if surrogate.outputs:
         found = spreads.of_outputs(surrogate, batch)
-        mean, factor = engine.batched(surrogate.moments)(few)
+        mean, factor = engine.batched(lambda x: _by_row(*surrogate.moments(x)))(few)
         if factor is not None:
             mean = mean + (factor @ rng.standard_normal((len(mean), factor.shape[2], 1)))[..., 0]
         for at, name in enumerate(surrogate.outputs):
@@ -109,6 +110,10 @@ def propagate(
     count = len(batch[surrogate.parameters[0]])
     tree.attrs.update(draws=count, seed=seed, format_version=FORMAT_VERSION)
     return tree
+
+
+def _by_row(mean: Tensor, factor: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    return mean, None if factor is None else factor + 0 * mean[..., None]
 
 
 def _drawn(surrogate: Any, source: Any, count: int, rng: np.random.Generator) -> Batch:

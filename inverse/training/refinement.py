@@ -38,7 +38,7 @@ class Refinement:
         # Draws that are corrected anyway need only be efficient.
         goal = EASILY_CORRECTED / 2 if self.exact else LIMIT / 2
         for _ in range(_MAX_SHARPENINGS):
-            if not isinstance(self.surrogate, Refinable):
+            if not isinstance(self.surrogate, Refinable) or getattr(self.surrogate, "fixed", False):
                 break
             points = self.explore(target).posterior
             if not goal < (now := stated_weights(target, points, self.rng).std()) < last:

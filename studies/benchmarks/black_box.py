@@ -156,10 +156,11 @@ def dask(options: Namespace) -> None:
 
 def kills(options: Namespace) -> None:
     """Twenty times, at random moments."""
-    print(*killed_and_resumed(options.scratch, 20, options.seeds[0]))
+    found = killed_and_resumed(options.scratch, 20, options.seeds[0])
+    print("{} kills, {} solves repeated, the same draws: {}".format(*found))
 
 
-def killed_and_resumed(folder: Any, count: int, seed: int) -> tuple[str, ...]:
+def killed_and_resumed(folder: Any, count: int, seed: int) -> tuple[int, int, bool]:
     """Kill a run at moments spread over its solves, and compare it with an undisturbed one."""
 
     def start(name: str) -> subprocess.Popen:
@@ -182,7 +183,7 @@ def killed_and_resumed(folder: Any, count: int, seed: int) -> tuple[str, ...]:
     start("killed").wait()
     same = np.array_equal(*(np.load(folder / f"{name}.npy") for name in ("whole", "killed")))
     repeated = len(solves("killed")) - len(set(solves("killed")))
-    return f"{landed} kills,", f"{repeated} solves repeated,", f"the same draws: {same}"
+    return landed, repeated, same
 
 
 if __name__ == "__main__":

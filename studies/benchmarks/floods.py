@@ -20,7 +20,6 @@ import surrogates
 from forward.shallow_water.readings import Gauges
 
 
-
 def anuga(mesh: forward.Mesh, scheme: str, options: Namespace, **case: Any) -> Any:
     """ANUGA numbers a triangle's edges by the corner opposite."""
     cells, sides = np.divmod(mesh.edges.outer, 3)
@@ -28,17 +27,23 @@ def anuga(mesh: forward.Mesh, scheme: str, options: Namespace, **case: Any) -> A
     if "outlet" in case:
         case |= {"outlet": outer[case["outlet"]], "inlet": np.unique(cells[case["inlet"]])}
     files = options.scratch / "case.npz", options.scratch / "out.npz"
-    np.savez(files[0], points=mesh.points, triangles=mesh.triangles, bed=mesh.bed, outer=outer, **case)
+    np.savez(
+        files[0], points=mesh.points, triangles=mesh.triangles, bed=mesh.bed, outer=outer, **case
+    )
     command = peer("anuga", "peer_anuga.py", files[0], scheme, files[1])
     environment = os.environ | {"OMP_NUM_THREADS": "2"}
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment, cwd=options.scratch)
+    subprocess.run(
+        command, check=True, stdout=subprocess.DEVNULL, env=environment, cwd=options.scratch
+    )
     return dict(np.load(files[1]))
 
 
 def convergence(options: Namespace) -> None:
     """The relative L1 error of the depth, as the cells are halved."""
     for name, case in swashes.CASES.items():
-        errors = np.array([case.error(n * (1 if "Thacker" in name else 4)) for n in (25, 50, 100, 200)])
+        errors = np.array(
+            [case.error(n * (1 if "Thacker" in name else 4)) for n in (25, 50, 100, 200)]
+        )
         orders = np.log2(errors[:-1] / errors[1:]).round(2)
         print(f"{name}:", *(f"{each:.2e}" for each in errors), f"orders {orders}")
 
@@ -71,7 +76,9 @@ def malpasset(options: Namespace) -> None:
 
     def report(name: str, peak: np.ndarray, seconds: float) -> None:
         misses = gauges.levels(peak[None])[0] - [*marks.levels.values()]
-        print(f"{name}: {np.sqrt(np.mean(misses**2)):.2f} m RMS, {seconds:.1f} s; {misses.round(1)}")
+        print(
+            f"{name}: {np.sqrt(np.mean(misses**2)):.2f} m RMS, {seconds:.1f} s; {misses.round(1)}"
+        )
 
     run, seconds = timed(lambda: model.solve({"n": 0.033}))
     report("retrodict", run.fields["peak_depth"], seconds)

@@ -37,7 +37,10 @@ def main(path: str, scheme: str, out: str) -> None:
     started, frames, seconds, peak = time.perf_counter(), [], [], stage - bed
     for _ in domain.evolve(yieldstep=float(case["interval"]), finaltime=float(case["until"])):
         peak = np.maximum(peak, stage - bed)
-        frames, seconds = [*frames[-200:], stage - bed], [*seconds[-200:], time.perf_counter() - started]
+        frames, seconds = (
+            [*frames[-200:], stage - bed],
+            [*seconds[-200:], time.perf_counter() - started],
+        )
     np.savez(out, depths=frames, seconds=seconds, peak=peak)
 
 

@@ -87,7 +87,9 @@ def macdonald_bed(x: np.ndarray, y: object = None) -> np.ndarray:
         return macdonald_depth(x) + 4 / (2 * G * macdonald_depth(x) ** 2)
 
     fine = np.linspace(0, 5000, 200_001)
-    lost = integrate.cumulative_simpson(0.06**2 / macdonald_depth(fine) ** (10 / 3), x=fine, initial=0)
+    lost = integrate.cumulative_simpson(
+        0.06**2 / macdonald_depth(fine) ** (10 / 3), x=fine, initial=0
+    )
     return energy(5000) - energy(x) + np.interp(x, fine, lost[-1] - lost)
 
 

@@ -61,6 +61,7 @@ class PodModel(TensorModel):
     def __post_init__(self) -> None:
         self.parameters = tuple(self.inputs.shapes)
         self.outputs = self.readout.names if self.readout else ()
+        self.fixed = self.retrain is None
         self.domain = dict.fromkeys(self.inputs.logarithmic, (0.0, np.inf))
 
     def __repr__(self) -> str:

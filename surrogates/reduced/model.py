@@ -72,6 +72,11 @@ class ReducedModel(TensorModel):
         return len(self.system.load)
 
     @property
+    def fixed(self) -> bool:
+        """Whether it was loaded, and so cannot be refined."""
+        return self.projection is None
+
+    @property
     def domain(self) -> Bounds:
         """Where the matrix is positive definite."""
         return dict.fromkeys(self.parameters, (0.0, np.inf))

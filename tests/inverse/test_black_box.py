@@ -1,5 +1,6 @@
 """The adaptive loop, against quadrature. Solves are counted by the solver itself."""
 
+import black_box
 import black_box_cases
 import numpy as np
 import pytest
@@ -106,3 +107,7 @@ def test_each_group_of_readings_can_have_an_unknown_sd_of_its_own():
     # The sum of squares over the variance is chi-square, with twelve degrees of freedom.
     for group, own in zip("ab", np.split(values, 2), strict=True):
         assert_moments((own**2).sum() / result.posterior[f"sd_{group}"] ** 2, 12, np.sqrt(24))
+
+
+def test_a_killed_run_repeats_no_solve_and_ends_with_the_same_draws(tmp_path):
+    assert black_box.killed_and_resumed(tmp_path, count=2, seed=0) == (2, 0, True)
