@@ -57,5 +57,5 @@ def correlated(
     if not length > 0:
         raise ValueError(f"the correlation length is {length}; it must be positive.")
     places = np.column_stack([np.asarray(positions, np.float64)])
-    shared = np.outer(sd, sd) * np.exp(-cdist(places, places) / length)
+    shared = np.outer(np.asarray(sd), np.asarray(sd)) * np.exp(-cdist(places, places) / length)
     return shared + independent**2 * np.eye(len(places))

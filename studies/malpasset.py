@@ -55,22 +55,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of the mesh and marks")
     parser.add_argument("--out", type=Path, default=Path("out/malpasset"))
-    parser.add_argument("--quick", action="store_true", help="twelve runs, and no audit")
+    parser.add_argument("--quick", action="store_true", help="six runs, and no audit")
     options = parser.parse_args()
 
     marks = inverse.Marks.read(options.data / "police_marks.csv")
     model, prior = model_of(options.data, marks), inverse.Prior({"n": inverse.Uniform(0.02, 0.055)})
     # The mesh's bed is metres off in places, and that error is inferred with the noise.
     data = inverse.Observations(marks.levels, noise=inverse.LogUniform(0.5, 10))
-    store, sampled = options.out / "store", model
+    store = options.out / "store"
     if options.quick:
-        runs = forward.sweep(model, {"n": np.linspace(0.02, 0.055, 12)}, store)
-        sampled = surrogates.pod_gp(
-            forward.Snapshots(runs.parameters, {}, outputs=runs.outputs), seed=0
+        runs = forward.sweep(model, {"n": np.linspace(0.02, 0.055, 6)}, store)
+        levels = forward.Snapshots(runs.parameters, {}, outputs=runs.outputs)
+        result = inverse.sample(
+            inverse.Problem(surrogates.pod_gp(levels, seed=0), prior, data), seed=0
         )
-    result = inverse.sample(
-        inverse.Problem(sampled, prior, data), seed=0, store=None if options.quick else store
-    )
+    else:
+        result = inverse.sample(inverse.Problem(model, prior, data), seed=0, store=store)
     result.to_netcdf(options.out / "result.nc")
     print(az.summary(result))
 

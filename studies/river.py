@@ -55,7 +55,7 @@ def main() -> None:
         n, discharge = (result.posterior[name].values.ravel() for name in TRUTH)
         print(
             f"{kind}: n = {n.mean():.5f} ± {n.std():.5f}, Q = {discharge.mean():.1f} ± "
-            f"{discharge.std():.1f}; {result.attrs['verdict']}, {result.attrs['full_solves']} solves"
+            f"{discharge.std():.1f}; {result.attrs['verdict']}"
         )
         axes.plot(n[::4], discharge[::4], ".", alpha=0.3, label=kind)
     result.to_netcdf(out / "result.nc")

@@ -7,11 +7,22 @@ import pytest
 import xarray as xr
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/snapshots.md"])
-def test_the_code_on_a_page_runs(page, root, run_script, tmp_path):
+@pytest.mark.parametrize(
+    ("page", "printed"),
+    [
+        ("README.md", "ess_bulk"),
+        ("docs/tutorial.md", "ess_bulk"),
+        ("docs/snapshots.md", "ess_bulk"),
+        ("docs/function.md", "ess_bulk"),
+        ("docs/floods.md", "ess_bulk"),
+        ("docs/executable.md", "[[0.4"),
+        ("docs/choosing.md", "True"),
+    ],
+)
+def test_the_code_on_a_page_runs(page, printed, root, run_script, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (root / page).read_text("utf-8"), re.DOTALL)
     shutil.copytree(root / "studies", tmp_path / "studies")
-    assert "ess_bulk" in run_script("\n".join(blocks))
+    assert printed in run_script("\n".join(blocks))
 
 
 @pytest.fixture
@@ -47,3 +58,35 @@ def test_the_physics_informed_study(study):
     result, pictures = study("burgers_pinn")
     assert pictures == {"error"}
     assert result["informed"] < result["plain"] / 2
+
+
+def test_the_learned_error_study(study):
+    result, pictures = study("learned_error")
+    assert pictures == {"basis_size", "predicted_error"}
+    assert (result.attrs["surrogate"], result.attrs["verdict"]) == ("CorrectedModel", "audited")
+
+
+def test_the_executable_study_recovers_theiss_aquifer(study):
+    posterior = study("own_executable")[0].posterior
+    for name, true in (("transmissivity", 2e-3), ("storativity", 3e-4)):
+        assert abs(posterior[name].mean() - true) < 3 * posterior[name].std() < true / 5
+
+
+def test_the_lynx_and_hare_study_infers_both_noise_scales(study):
+    posterior = study("lynx_hare")[0].posterior
+    for name in ("sigma_hare", "sigma_lynx"):
+        assert abs(posterior[name].mean() - 0.25) < 3 * posterior[name].std() < 0.15
+
+
+def test_the_river_study(study):
+    result, pictures = study("river")
+    assert pictures == {"flood_ensemble", "flood_bnn", "posterior"}
+    for name, true, prior_sd in (("n", 0.028, 0.0058), ("Q", 1080, 115)):
+        draws = result.posterior[name]
+        assert abs(draws.mean() - true) < 3 * draws.std() < prior_sd
+
+
+def test_the_rivers_dam_break_study(study):
+    result, pictures = study("river_dam_break")
+    assert pictures == {"flood_30s", "flood_100s"}
+    assert 0.5 < result["sd_ups"]["depth"].max() < 1.2  # the rise has an sd of 0.87

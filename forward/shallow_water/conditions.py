@@ -61,7 +61,7 @@ class Inflow:
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """A water level that is held at some boundary edges, unless the flow leaves faster than a wave."""
+    """A water level that is held at some boundary edges, unless the flow there is supercritical."""
 
     where: Where
     level: Value

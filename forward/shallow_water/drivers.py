@@ -58,7 +58,8 @@ class Drivers:
                 f"{mesh.extent}, and has the tags {[*mesh.tags]}."
             )
         if isinstance(condition, Source):
-            return self._sources.append(_Placed(at, Hydrograph.of(condition.discharge)))
+            self._sources.append(_Placed(at, Hydrograph.of(condition.discharge)))
+            return
         for edge in at[self.kinds[at] != scheme.WALL][:1]:
             middle = mesh.points[mesh.ends(mesh.edges.outer[[edge]])[0]].mean(axis=0)
             raise ValueError(f"the edge at {place(middle)} is in two boundaries; narrow one.")
@@ -113,7 +114,7 @@ class Drivers:
 def _zones(mesh: Mesh, manning: Any) -> list[_Placed]:
     """Where zones overlap, the later one holds. The key ``...`` stands for all the rest."""
     everywhere = np.arange(len(mesh.triangles))
-    named = dict(manning) if isinstance(manning, Mapping) else {...: manning}
+    named: dict[Any, Any] = dict(manning) if isinstance(manning, Mapping) else {...: manning}
     zones = [_Placed(everywhere, Hydrograph.of(named.pop(...)))] if ... in named else []
     zones += [_Placed(mesh.cells_in(zone), Hydrograph.of(n)) for zone, n in named.items()]
     for cell in np.setdiff1d(everywhere, [at for zone in zones for at in zone.at])[:1]:

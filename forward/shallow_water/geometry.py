@@ -41,7 +41,7 @@ class Geometry:
         renumbered = (3 * np.argsort(order)[:, None] + np.arange(3)).ravel()
         inner = np.sort(renumbered[np.array([edges.left[: len(edges.right)], edges.right])], axis=0)
         (left, right), outer = inner[:, inner[0].argsort()], renumbered[edges.outer]
-        neighbours = np.arange(len(renumbered)) // 3
+        neighbours: Indices = np.arange(len(renumbered)) // 3
         neighbours[left], neighbours[right] = right // 3, left // 3
         neighbours = neighbours.reshape(-1, 3)
 
@@ -54,7 +54,8 @@ class Geometry:
         unit = scaled / lengths
 
         # A wall mirrors its cell. An open edge has no say, so the slope there is one-sided.
-        ways, mirrored = (centres[neighbours] - centres[:, None]).reshape(-1, 2), outer[walls]
+        ways: Array = (centres[neighbours] - centres[:, None]).reshape(-1, 2)
+        mirrored = outer[walls]
         ways[mirrored] = (2 * unit * (middles * unit).sum(2, keepdims=True)).reshape(-1, 2)[
             mirrored
         ]

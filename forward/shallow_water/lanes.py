@@ -22,7 +22,7 @@ def load(_: Any, array: Any, at: Any, count: Any) -> Any:
     kind = types.UniTuple(types.float64, count.literal_value)
 
     def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        pointers = _pointers(context, builder, array, *values[:2], len(kind))
+        pointers = _pointers(context, builder, array, values[0], values[1], len(kind))
         return context.make_tuple(builder, kind, [builder.load(each) for each in pointers])
 
     return kind(array, types.intp, count), build
@@ -34,7 +34,7 @@ def store(_: Any, array: Any, at: Any, numbers: Any) -> Any:
 
     def build(context: Any, builder: Any, _: Any, values: Any) -> None:
         for row, pointer in enumerate(
-            _pointers(context, builder, array, *values[:2], len(numbers))
+            _pointers(context, builder, array, values[0], values[1], len(numbers))
         ):
             builder.store(builder.extract_value(values[2], row), pointer)
 

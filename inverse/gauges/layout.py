@@ -14,8 +14,8 @@ from inverse.gauges.units import is_unit, without_unit
 
 _SAMPLED_LINES = 2000
 _TITLES = {
-    "name": r"gau?ge|station|site|location|name|id|(gau?ge|station|site)[ _](no|id|name)|meetpunt_.*",
-    "value": r"value|(water[ _]?)?level|stage|gau?ge[ _](height|ht)|numeriekewaarde|.*_00065(_\d+)?",
+    "name": r"(gau?ge|station|site)([ _](no|id|name))?|location|name|id|meetpunt_.*",
+    "value": r"value|(water[ _]?)?level|stage|gau?ge[ _]h(eigh)?t|numeriekewaarde|.*_00065(_\d+)?",
     "unit": r"units?|eenheid_code",
     "zone": r"tz(_cd)?|time[ _]?zone",
 }

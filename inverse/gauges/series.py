@@ -104,7 +104,7 @@ class GaugeSeries:
         times, gauges = np.nonzero(~np.isnan(values))
         if len(times) > _MOST_READINGS:
             raise ValueError(
-                f"the series has {len(times):,} readings, and a likelihood takes {_MOST_READINGS:,}. "
+                f"the series has {len(times):,} readings; the limit is {_MOST_READINGS:,}. "
                 "Thin it, as in GaugeSeries(series.frame.iloc[::4])."
             )
         names = map(timed_name, self.frame.columns[gauges], seconds[times])

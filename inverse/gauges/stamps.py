@@ -9,8 +9,8 @@ from forward.table import Cell
 
 _MONTH = r"(?:\d\d?|[a-z]{3,9})"
 DATE = re.compile(
-    rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/. ]){_MONTH}\2(?:\d{{4}}|\d\d)|[a-z]{{3,9}} \d\d?, \d{{4}})"
-    r"(?:[T ,]+\d\d?:\d\d.*)?",
+    rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/. ]){_MONTH}\2(?:\d{{4}}|\d\d)"
+    r"|[a-z]{3,9} \d\d?, \d{4})(?:[T ,]+\d\d?:\d\d.*)?",
     re.IGNORECASE,
 )
 CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?", re.IGNORECASE)
@@ -62,7 +62,7 @@ def moments(cells: Sequence[Cell], zone: tzinfo | None, dayfirst: bool) -> list[
         if stamp.tzinfo is None and zone is None:
             raise ValueError(
                 f"{cell.place}: {cell.text!r} has no time zone. Pass zone='UTC', a fixed offset "
-                "such as '+01:00', or a name such as 'Europe/Paris' if the clock follows summer time."
+                "such as '+01:00', or a name such as 'Europe/Paris' if it follows summer time."
             )
         first, second = (
             stamp.replace(tzinfo=stamp.tzinfo or zone, fold=fold).astimezone(UTC) for fold in (0, 1)

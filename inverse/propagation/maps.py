@@ -27,6 +27,7 @@ def flood_map(
     """
     from matplotlib import pyplot
     from matplotlib.lines import Line2D
+    from matplotlib.tri import Triangulation
 
     mesh = Mesh(*_mesh_of(result))
     require_known([field], [*map(str, result["mean"].data_vars)], "field", given_in="the map")
@@ -34,13 +35,13 @@ def flood_map(
     width, height = np.ptp(mesh.points, axis=0)
     size = (11, np.clip(10 * height / width, 2, 10) + 1.2)
     figure, axes = pyplot.subplots(figsize=size, layout="constrained")
-    triangulation = (*mesh.points.T, mesh.triangles)
+    triangulation = Triangulation(mesh.points[:, 0], mesh.points[:, 1], mesh.triangles)
     colours = pyplot.get_cmap("Blues").with_extremes(under="#e8e0cf")
-    filled = axes.tripcolor(*triangulation, mean, cmap=colours, vmin=line, rasterized=True)
+    filled = axes.tripcolor(triangulation, mean, cmap=colours, vmin=line, rasterized=True)
     lines = {"−2σ": (-2, "tab:green"), f"h = {line:g} m": (0, "black"), "+2σ": (2, "tab:red")}
     for sds, colour in lines.values():
         nodal = _at_nodes(mean + sds * sd, mesh)
-        axes.tricontour(*triangulation, nodal, [line], colors=colour, linewidths=0.9)
+        axes.tricontour(triangulation, nodal, [line], colors=colour, linewidths=0.9)
     keys = [Line2D([], [], color=colour, label=label) for label, (_, colour) in lines.items()]
     figure.legend(handles=keys, loc="outside upper center", ncols=3, title="Flood line")
     axes.set(aspect="equal", xlabel="x (m)", ylabel="y (m)")
@@ -55,7 +56,7 @@ def write_vtu(
     import meshio
 
     points, cells = _mesh_of(result)
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for group in (each for each in (*_GROUPS, "quantiles") if each in result.children):
         for name, values in result[group].data_vars.items():
             if group == "quantiles":
@@ -73,7 +74,7 @@ def write_vtu(
     ).write(path, file_format="vtu")
 
 
-def _mesh_of(result: "DataTree") -> tuple[Array, Any]:
+def _mesh_of(result: Any) -> tuple[Array, Any]:
     sizes = result["mesh"].sizes if "mesh" in result.children else {}
     if (sizes.get("axis"), sizes.get("corner")) != (2, 3):
         raise ValueError("a map needs triangles in the plane: give the snapshots points and cells.")

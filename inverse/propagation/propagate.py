@@ -1,18 +1,20 @@
 """`propagate`: a prior or a posterior, through a surrogate."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from forward import engine, progress
-from forward.arrays import Array, Batch
+from forward.arrays import Array, Batch, Indices
 from forward.engine import Tensor
 from forward.model import valid_batch
 from forward.names import listing, require_known
 from inverse.prior import Prior
 from inverse.propagation import spreads
+from inverse.propagation.spreads import Spreads
 from inverse.result import FORMAT_VERSION, storable
 from surrogates.modal.model import PodModel
 from surrogates.protocol import Surrogate
@@ -48,8 +50,6 @@ def propagate(
         error), ``quantiles`` and ``exceedance``, with a variable for each field and output. For
         ArviZ, ``posterior`` has the kept parameters and ``predictions`` their outputs.
     """
-    import xarray as xr
-
     if not isinstance(surrogate, Surrogate):
         raise TypeError(
             f"a {type(surrogate).__name__} is no surrogate; train one on a sweep of it."
@@ -63,53 +63,83 @@ def propagate(
     require_known(above, [*fields, *surrogate.outputs], "field or output", given_in="above=")
     batch = _drawn(surrogate, source, draws, rng)
     few = spreads.first(batch, kept)
-    groups: dict[str, dict[str, Any]] = defaultdict(dict)
+    report = _Report(quantiles, above, order=rng.permutation(len(few[surrogate.parameters[0]])))
+    for name, values in few.items():
+        report.add_draws("posterior", name, values)
+    if surrogate.outputs:
+        _add_outputs(report, surrogate, batch, few, rng)
+    if isinstance(surrogate, PodModel):
+        _add_fields(report, surrogate, batch, few, rng)
+    count = len(batch[surrogate.parameters[0]])
+    return report.tree(draws=count, seed=seed, format_version=FORMAT_VERSION)
 
-    def record(name: str, dims: tuple[str, ...], found: spreads.Spreads, samples: Any) -> None:
-        key, shape = storable(name), found.mean.shape
+
+@dataclass
+class _Report:
+    """The groups of the result, as they are filled in."""
+
+    quantiles: Sequence[float]
+    above: Mapping[str, float]
+    order: Indices
+    """Of the kept draws. Neighbours in a Sobol sequence would look like a chain's."""
+    times: Array | None = None
+    groups: dict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
+
+    def add_draws(self, group: str, name: str, values: Array) -> None:
+        dims = ("chain", "draw", f"{name}_dim_0")[: values.ndim + 1]
+        self.groups[group][storable(name)] = dims, values[None, self.order]
+
+    def add(
+        self, name: str, dims: tuple[str, ...], found: Spreads, blocks: Iterable[Array]
+    ) -> None:
+        key, shape, groups = storable(name), found.mean.shape, self.groups
         groups["mean"][key] = dims, found.mean
         groups["sd_ups"][key] = dims, np.sqrt(found.of_means)
         groups["sd_up"][key] = dims, np.sqrt(found.of_means + found.own)
-        if len(quantiles) or name in above:
-            rows = np.hstack([_tails(each, quantiles, above.get(name, np.inf)) for each in samples])
+        if len(self.quantiles) or name in self.above:
+            threshold = self.above.get(name, np.inf)
+            rows = np.hstack([_tails(each, self.quantiles, threshold) for each in blocks])
             groups["quantiles"][key] = ("quantile", *dims), rows[:-1].reshape(-1, *shape)
-            if name in above:
-                groups["exceedance"][key] = dims, rows[-1].reshape(shape), {"above": above[name]}
+            if name in self.above:
+                groups["exceedance"][key] = dims, rows[-1].reshape(shape), {"above": threshold}
 
-    shuffled = rng.permutation(len(few[surrogate.parameters[0]]))  # Sobol neighbours are related
-    for name, values in few.items():
-        groups["posterior"][name] = (
-            ("chain", "draw", f"{name}_dim_0")[: values.ndim + 1],
-            values[None, shuffled],
-        )
-    if surrogate.outputs:
-        found = spreads.of_outputs(surrogate, batch)
-        mean, factor = engine.batched(lambda x: _by_row(*surrogate.moments(x)))(few)
-        if factor is not None:
-            mean = mean + (factor @ rng.standard_normal((len(mean), factor.shape[2], 1)))[..., 0]
-        for at, name in enumerate(surrogate.outputs):
-            record(name, (), spreads.Spreads(*(each[at] for each in found)), [mean[None, :, at]])
-            groups["predictions"][storable(name)] = ("chain", "draw"), mean[None, shuffled, at]
-    if isinstance(surrogate, PodModel):
-        found, times = spreads.of_fields(surrogate, batch), surrogate.times
-        for name in fields:
-            at = 0 if times is None else slice(None), surrogate.basis.columns(name)
-            dims = ("time", f"{storable(name)}_place")[times is None :]
-            samples = _field_draws(surrogate, few, name, found.own, rng)
-            record(name, dims, spreads.Spreads(*(each[at] for each in found)), samples)
-        for name, dims in (("points", ("node", "axis")), ("cells", ("cell", "corner"))):
-            if (array := getattr(surrogate, name)) is not None:
-                groups["mesh"][name] = dims, array
+    def tree(self, **attrs: int) -> "DataTree":
+        import xarray as xr
 
-    coords = {"quantile": list(quantiles), "time": getattr(surrogate, "times", None)}
-    datasets = {group: xr.Dataset(variables) for group, variables in groups.items()}
-    tree = xr.DataTree.from_dict({
-        group: data.assign_coords({d: coords.get(str(d), range(n)) for d, n in data.sizes.items() if d in (*coords, "chain", "draw")})
-        for group, data in datasets.items()
-    })  # fmt: skip
-    count = len(batch[surrogate.parameters[0]])
-    tree.attrs.update(draws=count, seed=seed, format_version=FORMAT_VERSION)
-    return tree
+        coords: dict[str, Any] = {"quantile": list(self.quantiles), "time": self.times}
+        coords |= {"chain": [0], "draw": np.arange(len(self.order))}
+        tree = xr.DataTree()
+        for group, variables in self.groups.items():
+            data = xr.Dataset(variables)
+            tree[group] = data.assign_coords({k: v for k, v in coords.items() if k in data.dims})
+        tree.attrs.update(attrs)
+        return tree
+
+
+def _add_outputs(
+    report: _Report, surrogate: Surrogate, batch: Batch, few: Batch, rng: np.random.Generator
+) -> None:
+    found = spreads.of_outputs(surrogate, batch)
+    draws, factor = engine.batched(lambda x: _by_row(*surrogate.moments(x)))(few)
+    if factor is not None:
+        draws = draws + (factor @ rng.standard_normal((len(draws), factor.shape[2], 1)))[..., 0]
+    for at, name in enumerate(surrogate.outputs):
+        report.add(name, (), Spreads(*(each[at] for each in found)), [draws[None, :, at]])
+        report.add_draws("predictions", name, draws[:, at])
+
+
+def _add_fields(
+    report: _Report, model: PodModel, batch: Batch, few: Batch, rng: np.random.Generator
+) -> None:
+    found, report.times, steady = spreads.of_fields(model, batch), model.times, model.times is None
+    for name in model.basis.sizes:
+        at = 0 if steady else slice(None), model.basis.columns(name)
+        dims = ("time", f"{storable(name)}_place")[steady:]
+        blocks = _field_draws(model, few, name, found.own, rng)
+        report.add(name, dims, Spreads(*(each[at] for each in found)), blocks)
+    for name, dims in (("points", ("node", "axis")), ("cells", ("cell", "corner"))):
+        if (array := getattr(model, name)) is not None:
+            report.groups["mesh"][name] = dims, array
 
 
 def _by_row(mean: Tensor, factor: Tensor | None) -> tuple[Tensor, Tensor | None]:

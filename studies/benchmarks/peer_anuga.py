@@ -1,8 +1,8 @@
 """One ANUGA run on both cores: ``peer_anuga.py CASE.npz SCHEME OUT.npz``.
 
-The case has a mesh, its bed, each triangle's first level, Manning's n and the times to report. For a
-river it also has the open edges, the discharge and the outlet's level. It saves the seconds so far
-and the depths at each of those times, and the greatest depths.
+The case has a mesh, its bed, each triangle's first level, Manning's n and the times to report. For
+a river it also has the open edges, the discharge and the outlet's level. It saves the seconds so
+far and the depths at each of those times, and the greatest depths.
 """
 
 import sys
@@ -16,8 +16,8 @@ def main(path: str, scheme: str, out: str) -> None:
     """Everything is timed but the import and the building of the domain."""
     case = dict(np.load(path))
     points, triangles = case["points"], case["triangles"]
-    tags = {(cell, edge): "exterior" for cell, edge in case["outer"]}
-    tags |= {(cell, edge): "outlet" for cell, edge in case.get("outlet", [])}
+    tags = dict.fromkeys(case["outer"], "exterior")
+    tags |= dict.fromkeys(case.get("outlet", []), "outlet")
     domain = anuga.Domain(points, triangles, tags)
     domain.set_flow_algorithm(scheme)
     domain.set_store(False)

@@ -86,6 +86,7 @@ class Search:
             )
             axes.axvline(min(self.trials, key=_error).settings[name], color="black", linestyle=":")
             axes.set(xlabel=name, yscale="log", **{} if named else {"xscale": "log"})
+            axes.tick_params("x", which="minor", labelbottom=False)
         for axes in panels[len(varied) :]:
             axes.remove()
         figure.suptitle("Partial dependence of the held-out error (dotted: the best trial)")

@@ -222,9 +222,11 @@ def test_a_reduced_model_is_saved_without_its_mesh(fin, tmp_path):
 
 
 @pytest.mark.both_engines
-@pytest.mark.parametrize("name", ["reduced", "bnn", "gp"])
-def test_files_of_format_1_still_open_on_either_engine(root, name):
-    folder = root / "tests" / "surrogates" / "format_1"
+@pytest.mark.parametrize(
+    ("version", "name"), [(1, "reduced"), (1, "bnn"), (1, "gp"), (2, "corrected"), (2, "burgers")]
+)
+def test_files_of_every_format_still_open_on_either_engine(root, version, name):
+    folder = root / "tests" / "surrogates" / f"format_{version}"
     expected = json.loads((folder / "expected.json").read_text())[name]
     model = surrogates.load(folder / f"{name}.npz")
     mean, factor = engine.batched(model.moments)(
