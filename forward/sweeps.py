@@ -45,7 +45,8 @@ def as_snapshots(model: Model, batch: Batch, outcomes: Sequence[Outcome]) -> Sna
     failures = tuple(each for each in outcomes if isinstance(each, Failure))
     if not done:
         raise failures[0].error(f"All {len(failures)} runs failed; mend the solver or its set-up.")
-    points, layout = rows(batch), model.layout() if isinstance(model, Solver) else {}
+    meshed = isinstance(model, Solver) and any(run.fields for run in done.values())
+    points, layout = rows(batch), model.layout() if meshed else {}  # type: ignore[attr-defined]
     layout["names"] = [str(index) for index in done]
     runs = _joined([points[index] for index in done], [*done.values()], model.outputs, layout)
     runs.failures = failures

@@ -19,7 +19,7 @@ from inverse.budget import Budget
 from inverse.points import Points
 from inverse.problem import Problem
 from inverse.targets import Target
-from surrogates.protocol import Surrogate
+from surrogates.protocol import Refinable, Surrogate
 
 # No emulator can use more runs than this.
 _MOST_REMEMBERED = 50_000
@@ -54,9 +54,9 @@ class SolverTarget(Target):
         """With `inside`, the points are draws of a posterior, where no solve may fail."""
         return self._solve(z, fields=False, inside=inside)[0]
 
-    def evaluate_with_fields(self, z: Array) -> tuple[Points, Snapshots]:
-        """As `evaluate`, and the runs that worked in a form that can train a surrogate."""
-        points, outcomes = self._solve(z, fields=True, inside=False)
+    def evaluate_for(self, learner: object, z: Array) -> tuple[Points, Snapshots]:
+        """As `evaluate`, and the runs that worked; with their fields if the learner needs them."""
+        points, outcomes = self._solve(z, fields=isinstance(learner, Refinable), inside=False)
         parameters = self.problem.parameters(points.values)
         return points, as_snapshots(self.runner.model, parameters, outcomes)
 

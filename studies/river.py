@@ -13,6 +13,13 @@ import surrogates
 
 TRUTH, NOISE = {"n": 0.028, "Q": 1080.0}, 0.01
 DISCHARGE = inverse.Uniform(800, 1200)
+BOTH = inverse.Prior({"n": inverse.Uniform(0.02, 0.04), "Q": DISCHARGE})
+
+
+def measured(model: forward.ShallowWater) -> inverse.Observations:
+    """Made-up readings of the gauges."""
+    readings = np.random.default_rng(0).normal(model.evaluate(TRUTH)[0], NOISE)
+    return inverse.Observations(dict(zip(model.outputs, readings, strict=True)), NOISE)
 
 
 def main() -> None:
@@ -39,10 +46,8 @@ def main() -> None:
         inverse.flood_map(spread).savefig(out / f"flood_{kind}.png", dpi=150)
         inverse.write_vtu(spread, out / f"flood_{kind}.vtu")
 
-    prior = inverse.Prior({"n": inverse.Uniform(0.02, 0.04), "Q": DISCHARGE})
-    model = river_case.steady(resolution)
-    readings = np.random.default_rng(0).normal(model.evaluate(TRUTH)[0], NOISE)
-    data = inverse.Observations(dict(zip(model.outputs, readings, strict=True)), NOISE)
+    prior, model = BOTH, river_case.steady(resolution)
+    data = measured(model)
     runs = forward.sweep(model, prior.draw(min(count, 64), seed=1), store=out / "both")
     figure, axes = plt.subplots(figsize=(6, 5), layout="constrained")
     for kind, train in kinds.items():

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from forward import progress
 from forward.arrays import Array, Batch
 from forward.shallow_water.drivers import Drivers
 from forward.shallow_water.marching import DEPTH, March
@@ -36,9 +37,11 @@ class Flow:
     def run_until(self, time: float) -> None:
         """Stop at each bend of a hydrograph, so that every volume is exact."""
         knots = self.drivers.knots
-        for end in [*knots[(self.times.min() < knots) & (knots < time)], time]:
-            while (self.times < end).any():
-                self._advance(np.full_like(self.times, end), _STEPS_PER_CALL, local=False)
+        with progress.bar("flow", round(time), unit="s") as bar:
+            for end in [*knots[(self.times.min() < knots) & (knots < time)], time]:
+                while (self.times < end).any():
+                    self._advance(np.full_like(self.times, end), _STEPS_PER_CALL, local=False)
+                    bar.update(int(np.nan_to_num(self.times.min())) - bar.n)
 
     def settle(self, tolerance: float) -> None:
         """Rounds of local time steps, until one changes the depths by less than this share."""

@@ -19,7 +19,7 @@ from forward.outcomes import Run, SolveFailed
 from forward.shallow_water.conditions import Condition
 from forward.shallow_water.drivers import Drivers
 from forward.shallow_water.flow import Flow, Unsettled
-from forward.shallow_water.marching import ARRIVAL, DEPTH, MARK, PEAK, ROWS, March, U, V
+from forward.shallow_water.marching import ARRIVAL, DEPTH, MARK, PEAK, ROWS, STEP, March, U, V
 from forward.shallow_water.readings import Gauges, timed_name
 
 type Places = Mapping[str, tuple[float, float]]
@@ -79,7 +79,9 @@ class ShallowWater(Solver):
         self.fields = (fields,) if isinstance(fields, str) else tuple(fields)
         require_known(self.fields, _ROWS, "field", given_in="fields=")
         self.times = None if times is None else np.array(times, np.float64, ndmin=1)
-        self._require_valid_times(bool(peaks or arrivals), warm_start is not None)
+        self._require_valid_times(
+            bool(peaks or arrivals or {"peak_depth", "arrival"} & {*self.fields})
+        )
 
         self._initial = tuple(map(self._on_cells, (initial_level, *initial_velocity)))
         named = [name for each in self._initial for name in _names_in(each)]
@@ -96,7 +98,12 @@ class ShallowWater(Solver):
         """What each level reads while its place is dry."""
 
         self._warm: Array | None = None
+        self._warm_start = warm_start and as_batch(warm_start, self.parameters)
         if warm_start is not None:
+            if named:
+                raise ValueError(
+                    f"warm_start replaces the initial state, so {named[0]!r} would be idle."
+                )
             progress.say("Settling the flow once, for every run to start from.")
             self._warm = self._settled(as_batch(warm_start, self.parameters), 1).states[0]
 
@@ -155,15 +162,16 @@ class ShallowWater(Solver):
     def _started(self, batch: Batch, runs: int) -> Flow:
         geometry = self.drivers.geometry
         states = np.zeros((runs, ROWS, len(geometry.order)))
-        if self._warm is not None:
-            return Flow(self.drivers, self._march, batch, states + self._warm)
         for run, state in enumerate(states):
+            if self._warm is not None:
+                state[:STEP] = self._warm[:STEP]
+                continue
             point = {name: values[run] for name, values in batch.items()}
             level, *velocity = (self._resolved(each, point) for each in self._initial)
             level = self.drivers.held_level(batch, runs)[run] if level is None else level
-            state[DEPTH] = state[PEAK] = np.maximum(level - geometry.datum - geometry.bed, 0)
+            state[DEPTH] = np.maximum(level - geometry.datum - geometry.bed, 0)
             state[U], state[V] = (each * (state[DEPTH] > 0) for each in velocity)
-            state[MARK] = state[DEPTH] + FLOODED
+        states[:, PEAK], states[:, MARK] = states[:, DEPTH], states[:, DEPTH] + FLOODED
         return Flow(self.drivers, self._march, batch, states)
 
     def _settled(self, batch: Batch, runs: int) -> Flow:
@@ -211,7 +219,7 @@ class ShallowWater(Solver):
             )
         return given
 
-    def _require_valid_times(self, watched: bool, warm: bool) -> None:
+    def _require_valid_times(self, watched: bool) -> None:
         until, times = self.until, self.times
         if until == "steady":
             if times is not None or watched or len(self.drivers.knots) > 1:

@@ -42,7 +42,8 @@ def parsed(text: str, outputs: Sequence[str]) -> Any:
     with contextlib.suppress(ValueError):
         return json.loads(text)
     spelling = {name.casefold(): name for name in outputs} | {name: name for name in outputs}
-    lines = [line.partition("#")[0].strip(" \t,;|[]{}\ufeff") for line in text.splitlines()]
+    bare = text.replace('"', "").replace("\u2212", "-")
+    lines = [line.partition("#")[0].strip(" \t,;|[]{}\ufeff") for line in bare.splitlines()]
     named = {
         name: _number(match[2])
         for match in map(_NAMED.fullmatch, lines)
@@ -51,16 +52,20 @@ def parsed(text: str, outputs: Sequence[str]) -> Any:
     }
     if named:
         return named
-    rows = [re.split(r"[\s,;|]+", line) for line in lines if _NUMBERS.fullmatch(line)]
-    numbers = [_number(cell) for row in rows for cell in row]
+    rows = [re.split(r"[\s,;|]+", line) for line in lines if line]
     # A header that names the outputs says which column is which.
-    for line in lines:
-        titles = [
-            spelling.get(cell.strip("\"'").casefold()) for cell in re.split(r"[\s,;|]+", line)
-        ]
-        if len(titles) == len(numbers) and set(titles) == set(outputs):
-            return dict(zip(map(str, titles), numbers, strict=True))
-    return numbers
+    for header in rows[:-1]:
+        titles = [spelling.get(cell) or spelling.get(cell.casefold()) for cell in header]
+        if set(titles) >= set(outputs):
+            cells = dict(zip(titles, rows[-1], strict=False))
+            if len(rows[-1]) != len(titles) or not all(
+                _NUMBERS.fullmatch(cells[n]) for n in outputs
+            ):
+                raise WrongOutputs(
+                    f"it gave the row {rows[-1]!s:.80} below the header {header!s:.80}"
+                )
+            return {name: _number(cells[name]) for name in outputs}
+    return [_number(cell) for row in rows if all(map(_NUMBERS.fullmatch, row)) for cell in row]
 
 
 def _number(text: str) -> float:

@@ -121,7 +121,7 @@ def audit(
     drawn = chains.independent(count)
     probes = choose_probes(chains, ladder, posterior, drawn, growth, rng)
     claimed = Points.join([drawn, _undecided(target, target.evaluate(probes), posterior)])
-    solved, runs = solver.evaluate_with_fields(claimed.z)
+    solved, runs = solver.evaluate_for(learner := getattr(target, "surrogate", None), claimed.z)
     solver.require_no_failure_where(lambda z: target.evaluate(z).log_density(), posterior.z)
     worked = np.isfinite(solved.outputs).all(axis=1)
     drawn, claimed, solved = drawn[worked[:count]], claimed[worked], solved[worked]
@@ -140,7 +140,7 @@ def audit(
         found = judge.search(solved[suspect], ladder, rng)
         if len(found):
             outlying = hidden = np.ones(len(found), dtype=bool)
-            lessons = solver.evaluate_with_fields(np.vstack([drawn.z[:8], found.z]))[1]
+            lessons = solver.evaluate_for(learner, np.vstack([drawn.z[:8], found.z]))[1]
     error = judge.prediction_error(drawn, solved[:count])
     return Audit(drawn, solved[:count], bound, spread, outlying.sum(), hidden.any(), error, lessons)
 

@@ -20,6 +20,7 @@ _TITLES = {
     "zone": r"tz(_cd)?|time[ _]?zone",
 }
 _REMARKS = re.compile(r"|.*_cd|flags?|quality|status|comments?|notes?|remarks?", re.IGNORECASE)
+_NO_TITLE = re.compile(r"-*|[(\[].*[)\]]")
 _RDB_WIDTH = re.compile(r"\d+[sdn]")
 _RDB_UNITS = {r".*_00065(_\d+)?|gage_ht": "ft", r".*_00060(_\d+)?|peak_va": "cfs"}
 
@@ -73,7 +74,7 @@ def _shape(path: str | os.PathLike[str], lines: Sequence[str]) -> tuple[str, int
 def _titles(above: list[list[str]]) -> list[str]:
     """The last row of words, with any row of units below it."""
     *earlier, last = [row for row in above if not all(map(_RDB_WIDTH.fullmatch, row))]
-    if earlier and any(map(is_unit, last)):
+    if earlier and (any(map(is_unit, last)) or all(map(_NO_TITLE.fullmatch, last))):
         units = last + [""] * len(earlier[-1])
         last = [
             f"{t} [{u.strip('()[]')}]" if is_unit(u) else t

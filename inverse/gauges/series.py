@@ -1,6 +1,7 @@
 """Gauge series, and the observations and hydrographs that they make."""
 
 import os
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -55,8 +56,12 @@ class GaugeSeries:
         found, separator = readings(path, column)
         dayfirst = stamps.day_comes_first([each.stamp for each in found], dayfirst)
         by_gauge: dict[str, list[tuple[Reading, float]]] = defaultdict(list)
-        for pair in zip(found, numbers([each.value for each in found], separator), strict=True):
-            by_gauge[pair[0].gauge].append(pair)
+        spellings: dict[str, str] = {}
+        for reading, value in zip(found, numbers([r.value for r in found], separator), strict=True):
+            if not reading.gauge:
+                raise ValueError(f"{reading.value.place} names no gauge; fill it in.")
+            key = unicodedata.normalize("NFKC", reading.gauge).casefold()
+            by_gauge[spellings.setdefault(key, reading.gauge)].append((reading, value))
         require_known(datums or {}, by_gauge, "gauge", given_in="the datums")
         columns = {}
         for gauge, pairs in by_gauge.items():

@@ -46,7 +46,7 @@ class Refinement:
             count = 3 * few if now > 4 * goal else few
             progress.say(f"Refining the surrogate at {count} draws of its posterior.")
             chosen = points.z[spread_out(points.z, count, self.rng)]
-            runs = self.solver.evaluate_with_fields(chosen)[1]
+            runs = self.solver.evaluate_for(self.surrogate, chosen)[1]
             if (refined := self.surrogate.refined(runs)) is self.surrogate:
                 break
             self.surrogate, target, last = refined, TensorTarget(problem, refined), now

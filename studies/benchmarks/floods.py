@@ -116,6 +116,38 @@ def rhine(options: Namespace) -> None:
         print(f"ANUGA DE0 after {seconds:.0f} s: the levels moved {1000 * change:.1f} mm in 15 min")
 
 
+def river_posterior(options: Namespace) -> None:
+    """Roughness and discharge on 2,400 triangles, against quadrature on the full model."""
+    import river
+    import river_case
+
+    model, prior = river_case.steady(resolution=2), river.BOTH
+    problem = inverse.Problem(model, prior, data := river.measured(model))
+    runs, found = forward.sweep(model, prior.draw(64, seed=1)), {}
+    for train in (surrogates.pod_ensemble, surrogates.pod_bnn):
+        result = inverse.sample(problem, surrogate=train(runs, seed=0), seed=0)
+        draws = np.array([result.posterior[name].values.ravel() for name in prior.names])
+        found[f"{train.__name__}, {result.attrs['verdict']}"] = draws.mean(1), draws.std(1)
+    # The draws only place the grid, five sds each way along the ridge and across it.
+    offsets = np.linalg.cholesky(np.cov(draws)) @ np.mgrid[-5:5:15j, -5:5:15j].reshape(2, -1)
+    grid = draws.mean(axis=1, keepdims=True) + offsets
+    low, high = np.array([*prior.bounds().values()]).T[..., None]
+    grid = grid[:, ((low < grid) & (grid < high)).all(axis=0)]
+    misses = (model.evaluate(dict(zip(prior.names, grid, strict=True))) - data.values) / river.NOISE
+    weights = np.exp(-0.5 * (misses**2).sum(axis=1))
+    mean, sd = (
+        grid @ weights / weights.sum(),
+        np.cov(grid, aweights=weights, bias=True).diagonal() ** 0.5,
+    )
+    print(
+        f"quadrature: {mean} ± {sd}, {((high - low)[:, 0] / 12**0.5 / sd).round(1)} times narrower"
+    )
+    for name, (means, sds) in found.items():
+        print(
+            f"{name}: means off by {((means - mean) / sd).round(3)} sd, sds {(sds / sd).round(3)}"
+        )
+
+
 def propagation(options: Namespace) -> None:
     """A million draws through the ensemble that river.py saved. Run it alone, on that folder."""
     surrogate = surrogates.load(options.data / "ensemble.npz")
@@ -129,4 +161,4 @@ def propagation(options: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, convergence, dam_break, malpasset, rhine, propagation)
+    run_parts(__doc__, convergence, dam_break, malpasset, rhine, river_posterior, propagation)

@@ -113,6 +113,7 @@ def test_a_wrong_set_up_is_refused_before_any_run(command, settings, message):
         '{\n "flow": -2000,\n "level": 1.5\n}',
         '{"flow": -2000, "level": 1.5}',
         "[1.5, -2000]",
+        '"time","flow","level"\n0,1,1\n9,"-2000",1.5',
         "name,value\nlevel,1.5\nflow,-2000",
     ],
 )

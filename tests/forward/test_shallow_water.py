@@ -190,6 +190,26 @@ def test_peaks_and_arrivals_of_stokers_bore():
     np.testing.assert_allclose(model.evaluate({"lake": 10})[0], true, rtol=0.03)
 
 
+def test_a_flood_in_time_can_start_from_the_steady_flow():
+    wave, depth = forward.Hydrograph([0, 600, 900], [50, 50, 100]), normal_depth(0.03, 50)
+    model = forward.ShallowWater(
+        channel(),
+        manning="n",
+        boundaries=[forward.Inflow("left", wave), forward.Level("right", depth)],
+        initial_level=9,
+        warm_start={"n": 0.03},
+        until=4000,
+        times=[500],
+        gauges={"before": (10, 25)},
+        peaks={"peak": (10, 25)},
+        arrivals={"arrival": (10, 25)},
+    )
+    before, peak, arrival = model.evaluate({"n": 0.03})[0]
+    assert before == pytest.approx(0.99 + depth, abs=2e-3)
+    assert before + 0.3 < peak < 0.99 + normal_depth(0.03, 100)
+    assert 600 < arrival < 800
+
+
 def test_events_share_their_roughness():
     def event(discharge):
         ends = [forward.Inflow("left", discharge), forward.Level("right", 1)]
