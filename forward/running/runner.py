@@ -152,7 +152,7 @@ def _attempt(
     except Unreachable:
         raise
     except (Exception, SystemExit) as error:
-        ours = isinstance(error, WrongOutputs | ChildProcessError)
+        ours = isinstance(error, WrongOutputs | ChildProcessError | SolveFailed)
         log = worker.printed() + ("" if ours else traceback.format_exc(-3))
         reason = f"failed: {error if ours else repr(error)}"
         return Failure(point, reason, log, isinstance(error, WrongOutputs))

@@ -14,6 +14,8 @@ from forward.shallow_water.scheme import GRAVITY
 _STEPS_PER_CALL = 200
 _STEPS_PER_ROUND = 180
 _MOST_ROUNDS, _MEMORY, _PATIENCE, _PAUSE = 600, 24, 10, 4
+# A bank that never stops trembling by a fraction of a millimetre is no reason to fail a run.
+_STALLED_ROUNDS, _LENIENCE = 30, 10
 # Larger changes than this are too far from linear to extrapolate.
 _NEARLY_LINEAR = 0.02
 
@@ -48,7 +50,7 @@ class Flow:
         weights = self.drivers.geometry.sizes[0] ** -0.5
         moving = np.ones(len(self.states), dtype=bool)
         extrapolations = [_Anderson(weights) for _ in moving]
-        worst = 0, 0.0
+        worst, sizes = (0, 0.0), [list[float]() for _ in moving]
         for _ in range(_MOST_ROUNDS):
             before = self.states
             self._advance(moving.astype(float), _STEPS_PER_ROUND, local=True)
@@ -64,7 +66,9 @@ class Flow:
                     (step > drift / 2) & (step > change.max() / 10) & (size < _NEARLY_LINEAR)
                 )
                 self._paces[run, flickering] = np.maximum(self._paces[run, flickering] / 2, 1 / 16)
-                moving[run] = size > tolerance
+                sizes[run].append(size)
+                stalled = size > min(sizes[run][:-_STALLED_ROUNDS], default=np.inf) / 2
+                moving[run] = size > tolerance * (_LENIENCE if stalled else 1)
                 if moving[run]:
                     worst = int(change.argmax()), float(change.max())
                 if moving[run] and size < _NEARLY_LINEAR:

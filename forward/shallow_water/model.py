@@ -51,7 +51,8 @@ class ShallowWater(Solver):
             ``"peak_depth"`` or ``"arrival"``.
         mixing: the eddy viscosity over the friction velocity times the depth.
         warm_start: typical parameters, from whose steady state every run then starts.
-        tolerance: a run is steady when a round of 181 steps changes the depths by this share.
+        tolerance: a run is steady when a round of 181 steps changes the depths by this share;
+            or by ten times that, if more rounds do not help.
         batch: solve this many runs at once on the tensor engine, as suits a GPU.
     """
 
