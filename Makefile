@@ -15,8 +15,8 @@ test: .conda/installed-for-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	RETRODICT_ENGINE=tensorflow $(BIN)/pytest -q -n 2
-	RETRODICT_ENGINE=jax $(BIN)/pytest -q -n 2 -m both_engines
+	RETRODICT_ENGINE=tensorflow $(BIN)/pytest -q -n 2 --dist worksteal
+	RETRODICT_ENGINE=jax $(BIN)/pytest -q -n 2 --dist worksteal -m both_engines
 
 # The benchmarks' peers have pins of their own, so each gets an environment.
 peers: env

@@ -135,13 +135,13 @@ def _require_valid(
 def _announce(result: "DataTree") -> None:
     attrs = result.attrs
     adjoint = f" and {attrs['adjoint_solves']:,} adjoint solves" if attrs["adjoint_solves"] else ""
+    if attrs["cautions"]:
+        progress.say(attrs["cautions"])
     progress.say(f"Verdict: {attrs['verdict']} ({_MEANINGS[attrs['verdict']]}).")
     progress.say(f"ESS at least {attrs['ess']:,.0f} and R-hat at most {attrs['rhat']:.3f}.")
     progress.say(f"{attrs['full_solves']:,} full solves{adjoint} in {attrs['seconds']:.1f} s.")
     for kind, fact in (("stored", "came from the store"), ("failed", "failed, and were skipped")):
         if count := attrs[f"{kind}_solves"]:
             progress.say(f"{count:,} of those {fact}.")
-    if attrs["cautions"]:
-        progress.say(attrs["cautions"])
     if attrs["misfit"]:
         progress.say(f"Misfit: {attrs['misfit']}")

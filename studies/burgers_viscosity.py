@@ -31,7 +31,7 @@ def main() -> None:
     )
     data = inverse.Observations(dict(zip(model.outputs, readings, strict=True)), noise=NOISE)
 
-    grid = np.linspace(*RANGE, 181)
+    grid = np.linspace(*RANGE, 91 if options.quick else 181)
     density = np.exp(
         -0.5 * (((model.evaluate({"viscosity": grid}) - readings) / NOISE) ** 2).sum(axis=1)
     )
@@ -43,16 +43,10 @@ def main() -> None:
 
     runs = forward.sweep(model, prior.draw(24 if options.quick else 64, seed=1))
     training = surrogates.Training(steps=1000, depth=3) if options.quick else None
-    trained = {
-        "ensemble": surrogates.pod_ensemble(runs, seed=2, training=training),
-        "BNN": surrogates.pod_bnn(runs, seed=2, training=training),
-    }
+    kinds = {"ensemble": surrogates.pod_ensemble, "BNN": surrogates.pod_bnn}
     samplers = {"HMC": inverse.HMC(), "emcee": inverse.Emcee()}
-    pairs = (
-        zip(trained, samplers, strict=True)
-        if options.quick
-        else itertools.product(trained, samplers)
-    )
+    pairs = [("ensemble", "HMC")] if options.quick else [*itertools.product(kinds, samplers)]
+    trained = {kind: kinds[kind](runs, seed=2, training=training) for kind in dict(pairs)}
     for seed, (surrogate, sampler) in enumerate(pairs):
         result = inverse.sample(
             inverse.Problem(model, prior, data),
@@ -67,6 +61,7 @@ def main() -> None:
             f"{label}: {draws.mean():.6f} ± {draws.std():.6f}, {result.attrs['full_solves']} runs"
         )
         axes.hist(draws, bins=25, density=True, histtype="step", label=label)
+    result.attrs["quadrature"] = [mean, sd]
     result.to_netcdf(options.out / "result.nc")
     axes.set(xlabel="viscosity", ylabel="posterior density", xlim=(mean - 5 * sd, mean + 5 * sd))
     axes.legend()

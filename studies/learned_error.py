@@ -42,14 +42,14 @@ def main() -> None:
         fast.search.plot_convergence().savefig(out / "tuning.png", dpi=150)
         fast.search.plot_dependence().savefig(out / "dependence.png", dpi=150)
 
-    # A saved basis cannot be refined, so its first audit judges these ten vectors.
+    # A saved basis cannot be refined, so the one audit that it can afford judges these vectors.
     surrogates.save(rom, out / "basis.npz")
-    for label, surrogate, sampler in (
-        ("basis alone, emcee", surrogates.load(out / "basis.npz"), inverse.Emcee()),
-        ("with the network, emcee", fast, inverse.Emcee()),
-        ("with the network, HMC", fast, inverse.HMC()),
-    ):
-        result = inverse.sample(problem, surrogate=surrogate, sampler=sampler, seed=4)
+    try:
+        inverse.sample(problem, surrogate=surrogates.load(out / "basis.npz"), max_solves=80, seed=4)
+    except inverse.NotConverged as error:
+        print(f"basis alone: means can shift by {error.result.attrs['audit_bound']:.2g} sd")
+    for label, sampler in (("emcee", inverse.Emcee()), ("HMC", inverse.HMC())):
+        result = inverse.sample(problem, surrogate=fast, sampler=sampler, seed=4)
         logarithms = np.log(result.posterior.to_dataset().to_dataarray())
         print(
             f"{label}: {result.attrs['verdict']} after {result.attrs['full_solves']} more solves; "

@@ -27,12 +27,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("out/river"))
     parser.add_argument("--resolution", type=int, default=6, help="of 600 r² triangles")
-    parser.add_argument("--quick", action="store_true", help="a coarse mesh and short training")
+    parser.add_argument("--quick", action="store_true", help="a coarse mesh, and no BNN")
     options = parser.parse_args()
     out, quick = options.out, options.quick
     resolution, count = (1, 40) if quick else (options.resolution, 180)
     training = surrogates.Training(steps=500, depth=2) if quick else None
     kinds = {"ensemble": surrogates.pod_ensemble, "bnn": surrogates.pod_bnn}
+    if quick:
+        del kinds["bnn"]
 
     prior, model = inverse.Prior({"Q": DISCHARGE}), river_case.steady(resolution, manning=0.03)
     runs, test = (

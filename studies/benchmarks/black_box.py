@@ -160,11 +160,13 @@ def kills(options: Namespace) -> None:
     print("{} kills, {} solves repeated, the same draws: {}".format(*found))
 
 
-def killed_and_resumed(folder: Any, count: int, seed: int) -> tuple[int, int, bool]:
+def killed_and_resumed(
+    folder: Any, count: int, seed: int, sampler: str = "HMC"
+) -> tuple[int, int, bool]:
     """Kill a run at moments spread over its solves, and compare it with an undisturbed one."""
 
     def start(name: str) -> subprocess.Popen:
-        command = [sys.executable, HERE / "resumable_run.py", folder / name]
+        command = [sys.executable, HERE / "resumable_run.py", folder / name, sampler]
         return subprocess.Popen(command, stderr=subprocess.DEVNULL)
 
     def solves(name: str) -> list[str]:

@@ -83,7 +83,7 @@ def malpasset(options: Namespace) -> None:
     run, seconds = timed(lambda: model.solve({"n": 0.033}))
     report("retrodict", run.fields["peak_depth"], seconds)
     level = study.initial_level(*mesh.centres.T)
-    # DE1 takes half as long again, and is 7 m further off at the first mark.
+    # Over the first 300 s, DE1 takes half as long again and is 7 m further off at the first mark.
     found = anuga(mesh, "DE0", options, level=level, manning=0.033, interval=2, until=2000)
     report("ANUGA DE0", found["peak"], found["seconds"][-1])
 

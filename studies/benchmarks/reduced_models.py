@@ -63,11 +63,14 @@ def slides_setting() -> tuple[Any, forward.Snapshots, Callable[[Any], str]]:
 def slides(options: Namespace) -> None:
     """The correction's error, for each choice of inputs."""
     rom, runs, judged = slides_setting()
-    for inputs in (["parameters"], ["parameters", "coordinates"], ["parameters", "residual"]):
+    choices = (["parameters"], ["parameters", "coordinates"], ["parameters", "residual"])
+    for settings in ({}, *({"members": 1, "inputs": each} for each in choices)):
         for seed in options.seeds:
-            train = functools.partial(surrogates.learn_error, rom, runs, seed=seed, inputs=inputs)
+            train = functools.partial(surrogates.learn_error, rom, runs, seed=seed, **settings)
             corrected, seconds = timed(train)
-            print(f"{' and '.join(inputs)}, seed {seed}: {judged(corrected)}, {seconds:.0f} s")
+            print(
+                f"{settings or 'the defaults'}, seed {seed}: {judged(corrected)}, {seconds:.0f} s"
+            )
 
 
 def tuning(options: Namespace) -> None:

@@ -1,4 +1,4 @@
-"""A run that may be killed: ``resumable_run.py NAME`` keeps NAME/, NAME.log and NAME.npy."""
+"""A run to kill: ``resumable_run.py NAME SAMPLER`` keeps NAME/, NAME.log and NAME.npy."""
 
 import sys
 import time
@@ -21,5 +21,6 @@ def solve(x: np.ndarray) -> list[float]:
     return outputs
 
 
-result = inverse.sample(case.problem(solve), seed=0, exact=True, ess=300, store=name)
+settings = {"exact": True, "ess": 300} if sys.argv[2] == "HMC" else {"sampler": inverse.Emcee()}
+result = inverse.sample(case.problem(solve), seed=0, store=name, **settings)
 np.save(f"{name}.npy", result.posterior["x"])

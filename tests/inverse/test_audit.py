@@ -50,13 +50,14 @@ def test_a_wrong_slope_is_removed_too():
     assert_moments(result.posterior["angle"], mean, sd)
 
 
-def test_an_error_far_from_any_mass_is_searched_and_forgiven():
+def test_an_error_far_from_any_mass_is_searched_and_forgiven(capsys):
     case = wrong_surrogates.Case(
         wrong_surrogates.curved, lambda xp, x, y: [0.0, 0.0, 5 + 5 * xp.tanh(20 * (y - 1))]
     )
     result = inverse.sample(case.problem(), surrogate=case.surrogate(), seed=0)
     assert result.attrs["verdict"] == "audited"
-    assert 100 < result.attrs["full_solves"] < 600
+    assert "searching there" in capsys.readouterr().err
+    assert result.attrs["full_solves"] < 200
     check_case(result, case)
 
 

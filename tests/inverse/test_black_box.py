@@ -110,4 +110,4 @@ def test_each_group_of_readings_can_have_an_unknown_sd_of_its_own():
 
 
 def test_a_killed_run_repeats_no_solve_and_ends_with_the_same_draws(tmp_path):
-    assert black_box.killed_and_resumed(tmp_path, count=2, seed=0) == (2, 0, True)
+    assert black_box.killed_and_resumed(tmp_path, count=1, seed=0, sampler="emcee") == (1, 0, True)

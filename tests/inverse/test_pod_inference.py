@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from posteriors import SAMPLERS, assert_moments
+from posteriors import assert_moments
 
 import forward
 import inverse
@@ -16,18 +16,18 @@ def quadrature(model, grid, readings, noise):
     return mean, np.sqrt(np.average((grid - mean) ** 2, weights=weights))
 
 
-@pytest.mark.parametrize(("kind", "sampler"), [("ensemble", "hmc"), ("bnn", "emcee")])
-def test_burgers_viscosity_matches_quadrature_on_the_full_model(kind, sampler):
+def test_burgers_viscosity_matches_quadrature_on_the_full_model():
+    # The study's test does the same for an ensemble under HMC.
     model = forward.Burgers(resolution=1)
     prior = inverse.Prior({"viscosity": inverse.Uniform(0.002, 0.01)})
     readings = np.random.default_rng(0).normal(model.evaluate({"viscosity": 0.005})[0], 0.01)
     data = inverse.Observations(dict(zip(model.outputs, readings, strict=True)), noise=0.01)
     runs = forward.sweep(model, prior.draw(24, seed=1))
-    surrogate = getattr(surrogates, f"pod_{kind}")(runs, seed=2, training=BRIEF)
+    surrogate = surrogates.pod_bnn(runs, seed=2, training=BRIEF)
     result = inverse.sample(
         inverse.Problem(model, prior, data),
         surrogate=surrogate,
-        sampler=SAMPLERS[sampler],
+        sampler=inverse.Emcee(),
         exact=True,
         ess=500,
         seed=3,

@@ -11,7 +11,7 @@ import forward
 import inverse
 from forward.engine import tf
 
-pytestmark = [pytest.mark.both_engines, pytest.mark.parametrize("sampler", SAMPLERS)]
+pytestmark = pytest.mark.parametrize("sampler", SAMPLERS)
 METHODS = [False, "importance", "delayed_acceptance"]
 
 
@@ -22,6 +22,7 @@ def assert_converged(result, verdict, correction=""):
     assert max(each.max() for each in az.rhat(result).values()) <= 1.01
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize("exact", METHODS)
 def test_linear_gaussian(sampler, exact, tally):
     case = LinearGaussian()
@@ -71,6 +72,7 @@ def test_a_narrow_mode_beside_a_wide_one(sampler):
     assert_mean(result.posterior["x"] > 0, narrow / (narrow + wide))
 
 
+@pytest.mark.both_engines
 def test_millimetres_on_a_mountain_far_from_the_origin(sampler):
     prior = {"level": inverse.Uniform(0, 3000), "north": inverse.Normal(6e6, 1e4)}
     values = {"a": 1500.0003, "b": 6_001_234.5678}
@@ -79,6 +81,7 @@ def test_millimetres_on_a_mountain_far_from_the_origin(sampler):
     assert_moments(result.posterior["north"], values["b"], 0.001)
 
 
+@pytest.mark.both_engines
 def test_a_posterior_against_a_limit_where_the_model_is_partly_undefined(sampler):
     result = sample(lambda x: [tf.sqrt(x) ** 2], {"x": inverse.Normal(0, 1)}, {"y": 0}, 1, sampler)
     truth = stats.halfnorm(0, np.sqrt(0.5))

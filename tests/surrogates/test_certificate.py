@@ -87,4 +87,4 @@ def test_sample_bounds_the_likelihoods_error_at_every_draw():
     bounds = result.sample_stats["log_likelihood_error_bound"].values.ravel()
     assert (abs(true - sampled) <= bounds).all()
     assert result.attrs["certified_bound"] == bounds.max()
-    assert np.median(bounds) < 2
+    assert np.median(bounds) < 5

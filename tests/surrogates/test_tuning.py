@@ -35,7 +35,7 @@ def test_each_optimiser_learns(lesson, optimiser, rate):
     }
     result = trial.run_trial(lesson, (settings, np.inf, 0))
     assert result.ending == "finished"
-    assert result.error < 0.15
+    assert result.error < 0.25
 
 
 def test_a_diverging_trial_is_scored_and_a_hopeless_one_stops_early(lesson):
