@@ -66,10 +66,11 @@ def propagate(
     report = _Report(quantiles, above, order=rng.permutation(len(few[surrogate.parameters[0]])))
     for name, values in few.items():
         report.add_draws("posterior", name, values)
+    found = spreads.over(surrogate, batch)
     if surrogate.outputs:
-        _add_outputs(report, surrogate, batch, few, rng)
+        _add_outputs(report, surrogate, found["outputs"], few, rng)
     if isinstance(surrogate, PodModel):
-        _add_fields(report, surrogate, batch, few, rng)
+        _add_fields(report, surrogate, found["fields"], few, rng)
     count = len(batch[surrogate.parameters[0]])
     return report.tree(draws=count, seed=seed, format_version=FORMAT_VERSION)
 
@@ -117,9 +118,8 @@ class _Report:
 
 
 def _add_outputs(
-    report: _Report, surrogate: Surrogate, batch: Batch, few: Batch, rng: np.random.Generator
+    report: _Report, surrogate: Surrogate, found: Spreads, few: Batch, rng: np.random.Generator
 ) -> None:
-    found = spreads.of_outputs(surrogate, batch)
     draws, factor = engine.batched(lambda x: _by_row(*surrogate.moments(x)))(few)
     if factor is not None:
         draws = draws + (factor @ rng.standard_normal((len(draws), factor.shape[2], 1)))[..., 0]
@@ -129,9 +129,9 @@ def _add_outputs(
 
 
 def _add_fields(
-    report: _Report, model: PodModel, batch: Batch, few: Batch, rng: np.random.Generator
+    report: _Report, model: PodModel, found: Spreads, few: Batch, rng: np.random.Generator
 ) -> None:
-    found, report.times, steady = spreads.of_fields(model, batch), model.times, model.times is None
+    report.times, steady = model.times, model.times is None
     for name in model.basis.sizes:
         at = 0 if steady else slice(None), model.basis.columns(name)
         dims = ("time", f"{storable(name)}_place")[steady:]

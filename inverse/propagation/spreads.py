@@ -11,7 +11,11 @@ from forward.engine import Tensor, tf
 from surrogates.modal.model import PodModel
 from surrogates.protocol import Surrogate
 
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 1024
+# The surrogate's own variance costs several times its mean, and is known to a few digits at best.
+_DRAWS_FOR_THE_ERROR = 16_384
+
+type Parameters = Mapping[str, Tensor]
 
 
 class Spreads(NamedTuple):
@@ -24,44 +28,51 @@ class Spreads(NamedTuple):
     """The mean of its own variance."""
 
 
-def of_outputs(surrogate: Surrogate, batch: Batch) -> Spreads:
-    """Each of shape (outputs,)."""
+def over(surrogate: Surrogate, batch: Batch) -> dict[str, Spreads]:
+    """For any ``"outputs"``, shape (outputs,); and any ``"fields"``, (times or 1, all nodes)."""
+    model = surrogate if isinstance(surrogate, PodModel) else None
 
-    def terms(parameters: Mapping[str, Tensor], weights: Tensor, origin: Tensor) -> tuple[Any, ...]:
-        mean, factor = surrogate.moments(parameters)
-        own = 0 * mean if factor is None else 0 * mean + tf.reduce_sum(factor**2, axis=2)
-        return tuple(_summed(weights, x) for x in (mean - origin, (mean - origin) ** 2, own))
+    def means(parameters: Parameters) -> dict[str, Tensor]:
+        found = {"outputs": surrogate.moments(parameters).mean} if surrogate.outputs else {}
+        return found | (
+            {"fields": model.coefficients(parameters, model.times).mean} if model else {}
+        )
 
-    origin = engine.batched(lambda x: surrogate.moments(x).mean)(first(batch, 1))[0]
-    shift, square, own = _averaged(terms, batch, origin, _ROWS_AT_ONCE)
-    return Spreads(origin + shift, np.maximum(square - shift**2, 0), own)
+    def spread_terms(parameters: Parameters, roots: Tensor) -> dict[str, Tensor]:
+        terms = {}
+        for name, mean in means(parameters).items():
+            offsets = mean - origins[name]  # or a high datum would cancel the variance's digits
+            terms[name] = _summed(roots, offsets)
+            square = _gram(roots, offsets) if name == "fields" else _summed(roots, offsets**2)
+            terms[f"{name} squared"] = square
+        return terms
 
+    def error_terms(parameters: Parameters, roots: Tensor) -> dict[str, Tensor]:
+        terms = {}
+        if surrogate.outputs:
+            mean, factor = surrogate.moments(parameters)
+            own = 0 if factor is None else tf.reduce_sum(factor**2, axis=2)
+            terms["outputs"] = _summed(roots, 0 * mean + own)
+        if model:
+            _, variance, deviations = model.coefficients(parameters, model.times)
+            terms |= {"aleatoric": _summed(roots, variance), "shared": _gram(roots, deviations)}
+        return terms
 
-def of_fields(model: PodModel, batch: Batch) -> Spreads:
-    """Each of shape (times or 1, the nodes of all fields)."""
-
-    def terms(parameters: Mapping[str, Tensor], weights: Tensor, origin: Tensor) -> tuple[Any, ...]:
-        mean, variance, deviations = model.coefficients(parameters, model.times)
-        roots = tf.sqrt(weights)[:, None, None]
-        # Error bars need no more digits than single precision has.
-        rows = tf.cast(deviations * roots[..., None], tf.float32)
-        shared = tf.cast(_gram(tf.reshape(rows, (-1, *origin.shape))), tf.float64)
-        offsets = mean - origin
-        return _summed(weights, offsets), _gram(offsets * roots), _summed(weights, variance), shared
-
-    origin, modes = model.compiled_mean(first(batch, 1))[0], model.basis.modes
-    shift, gram, aleatoric, shared = _averaged(
-        terms, batch, origin, _ROWS_AT_ONCE // len(origin) + 1
-    )
-    between, epistemic = (
-        np.array([np.maximum(np.einsum("mn,mn->n", each @ modes, modes), 0) for each in matrices])
-        for matrices in (gram - shift[:, :, None] * shift[:, None], shared)
-    )
-    own = aleatoric @ modes**2 + (model.truncation**2).sum(axis=0)
-    for name, (overall, further) in model.calibration.items():
-        at = model.basis.columns(name)
-        own[:, at] = overall**2 * (own[:, at] + further**2 * epistemic[:, at])
-    return Spreads(model.basis.expand(origin + shift), between, own)
+    origins = engine.batched(means)(first(batch, 1))
+    size = max(_ROWS_AT_ONCE // (origins["fields"].shape[1] if model else 1), 1)
+    sums = _averaged(spread_terms, batch, size)
+    errors, found = _averaged(error_terms, first(batch, _DRAWS_FOR_THE_ERROR), size), {}
+    if surrogate.outputs:
+        between = np.maximum(sums["outputs squared"] - sums["outputs"] ** 2, 0)
+        found["outputs"] = Spreads(
+            origins["outputs"][0] + sums["outputs"], between, errors["outputs"]
+        )
+    if model:
+        shift, modes = sums["fields"], model.basis.modes
+        between = _expanded(sums["fields squared"] - shift[:, :, None] * shift[:, None], modes)
+        mean = model.basis.expand(origins["fields"][0] + shift)
+        found["fields"] = Spreads(mean, between, _own_variance(model, errors))
+    return found
 
 
 def first(batch: Batch, count: int) -> Batch:
@@ -69,25 +80,41 @@ def first(batch: Batch, count: int) -> Batch:
     return {name: values[:count] for name, values in batch.items()}
 
 
-def _summed(weights: Tensor, values: Tensor) -> Tensor:
-    return tf.tensordot(weights, values, 1)
+def _own_variance(model: PodModel, errors: dict[str, Array]) -> Array:
+    modes = model.basis.modes
+    own = errors["aleatoric"] @ modes**2 + (model.truncation**2).sum(axis=0)
+    epistemic = _expanded(errors["shared"], modes)
+    for name, (overall, further) in model.calibration.items():
+        at = model.basis.columns(name)
+        own[:, at] = overall**2 * (own[:, at] + further**2 * epistemic[:, at])
+    return own
 
 
-def _gram(rows: Tensor) -> Tensor:
-    """(n, times, modes) to (times, modes, modes)."""
-    by_time = tf.transpose(rows, (1, 0, 2))
+def _expanded(covariances: Array, modes: Array) -> Array:
+    """Each node's variance, from the coefficients' covariance at each time."""
+    return np.maximum([np.einsum("mn,mn->n", each @ modes, modes) for each in covariances], 0)
+
+
+def _summed(roots: Tensor, values: Tensor) -> Tensor:
+    return tf.tensordot(roots**2, values, 1)
+
+
+def _gram(roots: Tensor, rows: Tensor) -> Tensor:
+    """(n, ..., times, modes) to (times, modes, modes)."""
+    weighted = rows * tf.reshape(roots, [-1] + [1] * (len(rows.shape) - 1))
+    by_time = tf.transpose(tf.reshape(weighted, (-1, *rows.shape[-2:])), (1, 0, 2))
     return tf.matmul(by_time, by_time, transpose_a=True)
 
 
-def _averaged(terms: Callable[..., Any], batch: Batch, origin: Array, size: int) -> list[Array]:
-    """The last chunk is filled up with draws of no weight, so that one program serves."""
+def _averaged(terms: Callable[..., Any], batch: Batch, size: int) -> dict[str, Array]:
+    """The terms get the roots of each draw's weight, which is zero where a chunk is filled up."""
     program, count = engine.compiled(terms), len(next(iter(batch.values())))
-    totals: Any = None
+    totals: dict[str, Any] = {}
     with progress.bar("propagating", count, unit="draw") as bar:
         for start in range(0, count, size):
             rows = np.arange(start, start + size)
             chunk = {name: values.take(rows, axis=0, mode="clip") for name, values in batch.items()}
-            sums = program(chunk, (rows < count) / count, origin)
-            totals = [a + b for a, b in zip(totals, sums, strict=True)] if totals else sums
+            sums = program(chunk, np.sqrt((rows < count) / count))
+            totals = {name: totals.get(name, 0) + each for name, each in sums.items()}
             bar.update(min(size, count - start))
-    return list(totals)
+    return totals

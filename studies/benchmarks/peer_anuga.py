@@ -16,8 +16,8 @@ def main(path: str, scheme: str, out: str) -> None:
     """Everything is timed but the import and the building of the domain."""
     case = dict(np.load(path))
     points, triangles = case["points"], case["triangles"]
-    tags = dict.fromkeys(case["outer"], "exterior")
-    tags |= dict.fromkeys(case.get("outlet", []), "outlet")
+    tags = dict.fromkeys(map(tuple, case["outer"]), "exterior")
+    tags |= dict.fromkeys(map(tuple, case.get("outlet", [])), "outlet")
     domain = anuga.Domain(points, triangles, tags)
     domain.set_flow_algorithm(scheme)
     domain.set_store(False)

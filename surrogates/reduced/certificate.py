@@ -37,7 +37,8 @@ class Certificate:
         if not projection.model.semidefinite:
             progress.say("The model has a term that is not semidefinite, so no bound is certified.")
             return None
-        functionals = (projection.model.system.readout @ projection.residual_basis.T).T
+        readout = projection.model.system.readout
+        functionals = np.stack([readout @ row for row in projection.residual_basis])
         norms = projection.output_norms
         outside = np.sqrt(np.maximum(norms**2 - (functionals**2).sum(axis=0), 0))
         return cls(projection.reference, functionals, outside + _CANCELLATION * norms)
