@@ -55,7 +55,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of the mesh and marks")
     parser.add_argument("--out", type=Path, default=Path("out/malpasset"))
-    parser.add_argument("--quick", action="store_true", help="six runs, and no audit")
+    parser.add_argument("--quick", action="store_true", help="six runs in place of sixteen")
+    parser.add_argument("--audit", action="store_true", help="check it, for 70 more runs or so")
     options = parser.parse_args()
 
     marks = inverse.Marks.read(options.data / "police_marks.csv")
@@ -63,20 +64,20 @@ def main() -> None:
     # The mesh's bed is metres off in places, and that error is inferred with the noise.
     data = inverse.Observations(marks.levels, noise=inverse.LogUniform(0.5, 10))
     store = options.out / "store"
-    if options.quick:
-        runs = forward.sweep(model, {"n": np.linspace(0.02, 0.055, 6)}, store)
-        levels = forward.Snapshots(runs.parameters, {}, outputs=runs.outputs)
-        result = inverse.sample(
-            inverse.Problem(surrogates.pod_gp(levels, seed=0), prior, data), seed=0
-        )
+    runs = forward.sweep(model, {"n": np.linspace(0.02, 0.055, 6 if options.quick else 16)}, store)
+    levels = {name: runs.outputs[name] for name in data.names}
+    fit = surrogates.pod_gp(forward.Snapshots(runs.parameters, {}, outputs=levels), seed=0)
+    if options.audit:
+        problem = inverse.Problem(model, prior, data)
+        result = inverse.sample(problem, surrogate=fit, seed=0, store=store)
     else:
-        result = inverse.sample(inverse.Problem(model, prior, data), seed=0, store=store)
+        result = inverse.sample(inverse.Problem(fit, prior, data), seed=0)
     result.to_netcdf(options.out / "result.nc")
     print(az.summary(result))
 
     run = forward.sweep(model, {"n": result.posterior["n"].mean().item()}, store)
     misses = np.array([run.outputs[name][0] - level for name, level in marks.levels.items()])
-    print(f"At the mean, the marks are missed by {np.sqrt(np.mean(misses**2)):.2f} m RMS.")
+    print(f"At the mean, the marks are missed by {np.sqrt(np.mean(misses**2)):.3f} m RMS.")
     for row in transformers(options.data)[1:]:
         seconds = (run.outputs[row["id"]] - run.outputs["A"])[0]
         print(f"From A to {row['id']}: {seconds:.0f} s; measured {row['seconds_after_A']} s.")
