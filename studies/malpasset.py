@@ -19,6 +19,7 @@ DAM = np.array([[4701.183, 4143.407], [4655.553, 4392.104]])
 RESERVOIR = 100.0
 # A rough, winding gorge mixes far more than a river.
 MIXING = 5.0
+RANGE = (0.02, 0.069)
 
 
 def initial_level(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -55,16 +56,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of the mesh and marks")
     parser.add_argument("--out", type=Path, default=Path("out/malpasset"))
-    parser.add_argument("--quick", action="store_true", help="six runs in place of sixteen")
+    parser.add_argument("--quick", action="store_true", help="six runs in place of 22")
     parser.add_argument("--audit", action="store_true", help="check it, for 70 more runs or so")
     options = parser.parse_args()
 
     marks = inverse.Marks.read(options.data / "police_marks.csv")
-    model, prior = model_of(options.data, marks), inverse.Prior({"n": inverse.Uniform(0.02, 0.055)})
+    model, prior = model_of(options.data, marks), inverse.Prior({"n": inverse.Uniform(*RANGE)})
     # The mesh's bed is metres off in places, and that error is inferred with the noise.
     data = inverse.Observations(marks.levels, noise=inverse.LogUniform(0.5, 10))
     store = options.out / "store"
-    runs = forward.sweep(model, {"n": np.linspace(0.02, 0.055, 6 if options.quick else 16)}, store)
+    runs = forward.sweep(model, {"n": np.linspace(*RANGE, 6 if options.quick else 22)}, store)
     levels = {name: runs.outputs[name] for name in data.names}
     fit = surrogates.pod_gp(forward.Snapshots(runs.parameters, {}, outputs=levels), seed=0)
     if options.audit:
