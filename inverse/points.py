@@ -72,6 +72,11 @@ def effective_size(log_weights: Array) -> float:
     return float(weights.sum() ** 2 / (weights**2).sum())
 
 
+def output_spread(outputs: Array) -> Array:
+    """Each column's sd, kept above round-off so that an error can be divided by it."""
+    return outputs.std(axis=0) + 1e-9 * abs(outputs).max(axis=0) + 1e-300
+
+
 def spread_out(z: Array, count: int, rng: np.random.Generator) -> Indices:
     """Up to `count` different rows, each likelier the farther it lies from those chosen before."""
     chosen: list[int] = []

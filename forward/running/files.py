@@ -1,4 +1,4 @@
-"""Files that are either whole or absent."""
+"""Files that are either whole or absent, and the ends of logs."""
 
 import contextlib
 import uuid
@@ -21,3 +21,10 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def tail(log: Path, size: int) -> str:
+    """The last bytes of a log, as text."""
+    with log.open("rb") as file:
+        file.seek(max(log.stat().st_size - size, 0))
+        return file.read().decode(errors="replace")

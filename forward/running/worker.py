@@ -14,6 +14,8 @@ from typing import IO, Any
 
 import cloudpickle
 
+from forward.running.files import tail
+
 _LOG_BYTES = 2**16
 _finishing = threading.Lock()
 _own_log: Path | None = None
@@ -83,6 +85,4 @@ def printed(log: Path | None = None) -> str:
     if (log := log or _own_log) is None:
         return ""
     sys.stdout.flush()
-    with log.open("rb") as file:
-        file.seek(max(log.stat().st_size - _LOG_BYTES, 0))
-        return file.read().decode(errors="replace")
+    return tail(log, _LOG_BYTES)

@@ -117,7 +117,10 @@ def _zones(mesh: Mesh, manning: Any) -> list[_Placed]:
     named: dict[Any, Any] = dict(manning) if isinstance(manning, Mapping) else {...: manning}
     zones = [_Placed(everywhere, Hydrograph.of(named.pop(...)))] if ... in named else []
     zones += [_Placed(mesh.cells_in(zone), Hydrograph.of(n)) for zone, n in named.items()]
-    for cell in np.setdiff1d(everywhere, [at for zone in zones for at in zone.at])[:1]:
+    bare = np.ones(len(everywhere), dtype=bool)
+    for zone in zones:
+        bare[zone.at] = False
+    for cell in np.flatnonzero(bare)[:1]:
         raise ValueError(
             f"the triangle at {place(mesh.centres[cell])} has no roughness. Add its zone to "
             "manning=, or give the rest a value under the key `...`."

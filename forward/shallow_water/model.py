@@ -163,13 +163,14 @@ class ShallowWater(Solver):
     def _started(self, batch: Batch, runs: int) -> Flow:
         geometry = self.drivers.geometry
         states = np.zeros((runs, ROWS, len(geometry.order)))
+        held = self.drivers.held_level(batch, runs)
         for run, state in enumerate(states):
             if self._warm is not None:
                 state[:STEP] = self._warm[:STEP]
                 continue
             point = {name: values[run] for name, values in batch.items()}
             level, *velocity = (self._resolved(each, point) for each in self._initial)
-            level = self.drivers.held_level(batch, runs)[run] if level is None else level
+            level = held[run] if level is None else level
             state[DEPTH] = np.maximum(level - geometry.datum - geometry.bed, 0)
             state[U], state[V] = (each * (state[DEPTH] > 0) for each in velocity)
         states[:, PEAK], states[:, MARK] = states[:, DEPTH], states[:, DEPTH] + FLOODED

@@ -14,6 +14,7 @@ from forward.arrays import Batch
 from forward.model import BlackBox
 from forward.names import listing
 from forward.outcomes import Run, WrongOutputs
+from forward.running.files import tail
 from forward.running.fingerprint import file_digest
 from forward.running.store import Location
 from forward.wrappers import templates as places
@@ -102,9 +103,7 @@ class Command(BlackBox):
             outputs = as_outputs(self._answer(folder), self.outputs)
         except (ChildProcessError, WrongOutputs) as error:
             for name in (_STDOUT, _STDERR):
-                with (folder / name).open("rb") as log:
-                    log.seek(max((folder / name).stat().st_size - _LOG_BYTES, 0))
-                    sys.stdout.write(log.read().decode(errors="replace"))
+                sys.stdout.write(tail(folder / name, _LOG_BYTES))
             raise type(error)(f"{error} (see {folder})") from None
         if all(abs(outputs) < float("inf")):
             shutil.rmtree(folder, ignore_errors=True)

@@ -15,7 +15,7 @@ from forward.snapshots.container import Snapshots
 from inverse.checks.certified import likelihood_range
 from inverse.checks.probes import BAND, choose_probes
 from inverse.checks.search import climb
-from inverse.points import Points, spread_out
+from inverse.points import Points, output_spread, spread_out
 from inverse.samplers.chains import Chains
 from inverse.samplers.tempering import Ladder
 from inverse.solver import SolverTarget
@@ -232,7 +232,6 @@ class _Judge:
     def prediction_error(self, claimed: Points, solved: Points) -> float:
         """The worst RMS error of an output that no observation checks, over its posterior sd."""
         errors = solved.outputs[:, self.solver.columns(self.target.outputs)] - claimed.outputs
-        outputs = self.posterior.outputs
-        spread = outputs.std(axis=0) + 1e-9 * abs(outputs).max(axis=0) + 1e-300
+        spread = output_spread(self.posterior.outputs)
         ratios = np.delete(np.sqrt((errors**2).mean(axis=0)) / spread, self.target.observed)
         return float(np.nan_to_num(ratios, nan=np.inf).max(initial=0))

@@ -9,7 +9,7 @@ import numpy as np
 from forward import progress
 from forward.arrays import Array
 from inverse.checks.audit import LIMIT, Audit, usual_solves
-from inverse.points import Points
+from inverse.points import Points, output_spread
 from inverse.samplers.tempering import Ladder
 from inverse.solver import SolverTarget
 from inverse.targets import InterpretedTarget, Target, TensorTarget
@@ -167,7 +167,7 @@ class Emulation:
 
     def _prediction_doubt(self, target: Target, posterior: Points) -> float:
         """Outputs that are only predicted are audited too, against their posterior spread."""
-        spread = posterior.outputs.std(axis=0) + 1e-9 * abs(posterior.outputs).max(axis=0) + 1e-300
+        spread = output_spread(posterior.outputs)
         ratios = np.delete(np.sqrt((posterior.error**2).mean(axis=0)) / spread, target.observed)
         return 0 if self.exact else min(ratios.max(initial=0) / 2, EASILY_CORRECTED / 2)
 

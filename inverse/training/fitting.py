@@ -7,7 +7,7 @@ import numpy as np
 from forward import engine
 from forward.arrays import Array
 from inverse.likelihood import LogNormal
-from inverse.points import Points
+from inverse.points import Points, output_spread
 from inverse.problem import Problem
 from surrogates.emulator.committee import Committee
 from surrogates.emulator.experts import Runs
@@ -65,7 +65,7 @@ class Frame:
             outputs, values = posterior.outputs, posterior.values
         else:
             values = self.problem.decode(np.zeros((1, self.problem.unknowns.dimension)))[0]
-        sizes = outputs.std(axis=0) + 1e-9 * abs(outputs).max(axis=0) + 1e-300
+        sizes = output_spread(outputs)
         sizes[self._observed] = likelihood.sd * np.median(self.problem.noise_scale(values), axis=0)
         logarithmic = np.zeros(len(sizes), dtype=bool)
         logarithmic[self._observed] = isinstance(likelihood, LogNormal)
