@@ -3,6 +3,7 @@
 from forward.burgers.model import Burgers
 from forward.events import Events
 from forward.fin.model import ThermalFin
+from forward.forms.interface import Regions, built_by, from_forms
 from forward.functions import from_function, from_tensor_function
 from forward.meshes.mesh import Mesh
 from forward.meshes.reading import read_mesh
@@ -25,13 +26,16 @@ __all__ = [
     "Mesh",
     "Model",
     "Outflow",
+    "Regions",
     "Sensor",
     "ShallowWater",
     "Snapshots",
     "SolveFailed",
     "Source",
     "ThermalFin",
+    "built_by",
     "from_command",
+    "from_forms",
     "from_function",
     "from_tensor_function",
     "from_umbridge",

@@ -1,47 +1,50 @@
-"""Linear models whose matrix is A(z) = A₀ + Σ z_q A_q: the kind that has reduced bases."""
+"""Linear models that are affine in their parameters: the kind that has reduced bases."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from forward.arrays import Array, Batch, rows
-from forward.cholesky import SparseCholesky
-from forward.model import Solver, valid_batch
-from forward.outcomes import Run, SolveFailed
-from forward.running.executors import Dispatcher
-from forward.running.pool import Lost
+from forward.adjoint import Differentiable, Linearised
+from forward.arrays import Array, Batch, Shapes, side_by_side
+from forward.factorisation import Solve, SparseSolver
+from forward.outcomes import Run
 from forward.sensors import Sensor
 
 type Matrix = Any
 """A dense array or a SciPy sparse one."""
-type Solve = Callable[[Array], Array]
 
 _ROUND_OFF = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
 class AffineSystem:
-    """A(z) u = load and y = readout u, with A(z) symmetric positive definite for positive z.
+    """A(z) u = load + z @ load_slopes, and y = readout u, with A(z) = A₀ + Σ z_q A_q.
 
-    `terms` holds A₀, then one matrix per parameter. Full and reduced systems are both of this type.
+    `terms` holds A₀, then one matrix per entry of z. Full and reduced systems are both of this type.
     """
 
     terms: Sequence[Matrix]
     load: Array
     readout: Matrix
+    load_slopes: Matrix | None = None
 
     def matrix(self, values: Array) -> Matrix:
         """A(z)."""
         return sum(w * term for w, term in zip(coefficients(values), self.terms, strict=True))
 
-    def gradients(self, solve: Solve, state: Array, functionals: Array) -> Array:
-        """The gradient in z of each row of ``functionals @ u``, for one adjoint solve per row."""
-        adjoints = np.stack([solve(functional) for functional in functionals])
-        return -adjoints @ np.stack([term @ state for term in self.terms[1:]], axis=1)
+    def right_side(self, values: Array) -> Array:
+        """For one z, or for each row of several."""
+        return self.load if self.load_slopes is None else self.load + values @ self.load_slopes
+
+    @property
+    def loads(self) -> Array:
+        """The load that goes with each term, as rows."""
+        count = len(self.terms) - 1
+        slopes = np.zeros((count, len(self.load))) if self.load_slopes is None else self.load_slopes
+        return np.vstack([self.load, np.eye(count) @ slopes])
 
 
 def coefficients(values: Array) -> Array:
@@ -49,76 +52,96 @@ def coefficients(values: Array) -> Array:
     return np.concatenate([np.ones_like(values[..., :1]), values], axis=-1)
 
 
-class AffineModel(Solver):
-    """A model that exposes its operators. Its parameters are positive scalars.
+class AffineModel(Differentiable):
+    """A model that exposes its operators.
 
     Args:
         system: the operators, as SciPy sparse matrices.
+        shapes: of the parameters, whose entries stand side by side in z.
         field: the name under which sweeps keep the state.
+        mesh: the ``points`` and ``cells`` of that state, where it has them.
     """
 
     def __init__(
-        self, system: AffineSystem, parameters: Sequence[str], outputs: Sequence[str], field: str
+        self,
+        system: AffineSystem,
+        shapes: Shapes,
+        outputs: Sequence[str],
+        field: str,
+        mesh: Mapping[str, Any] | None = None,
     ) -> None:
-        self.system = system
-        self.parameters = tuple(parameters)
-        self.outputs = tuple(outputs)
-        self.field = field
-        self.domain = dict.fromkeys(self.parameters, (0.0, np.inf))
+        self.system, self.field, self.mesh = system, field, dict(mesh or {})
+        self.parameters, self.shapes, self.outputs = tuple(shapes), dict(shapes), tuple(outputs)
 
-    def factorise(self, values: Array, *, keep: bool = False) -> Solve:
-        """A solver for A(z): one full solve. Unless kept, it is valid until the next call."""
-        cholesky = SparseCholesky(self.system.terms) if keep else self._cholesky
-        return cholesky.factorise(coefficients(values))
+    def factorise(self, values: Array) -> Solve:
+        """A solver for A(z), valid until the next call: one full solve."""
+        solver, entries = self._assembly
+        return solver.factorise(entries @ coefficients(values))
+
+    @functools.cached_property
+    def symmetric(self) -> bool:
+        """Whether every term is."""
+        return all(abs(t - t.T).max() <= _ROUND_OFF * abs(t).max() for t in self.system.terms)
 
     @functools.cached_property
     def semidefinite(self) -> bool:
         """Whether every term is symmetric and positive semidefinite, as a certified bound needs."""
-        return all(map(_is_semidefinite, self.system.terms))
+        return self.symmetric and all(map(_is_semidefinite, self.system.terms))
 
-    def solve(self, point: Batch) -> Run:
-        state = self.factorise(self._values(point))(self.system.load)
-        return Run(self.system.readout @ state, {self.field: state})
+    def energy(self, values: Array) -> Matrix | None:
+        """The symmetric part of A(z), if it is positive and so gives a norm."""
+        matrix = self.system.matrix(values)
+        part = matrix if self.symmetric else (matrix + matrix.T) / 2
+        return part if self.semidefinite or _is_semidefinite(part) else None
+
+    def linearised(self, point: Batch) -> Linearised:
+        system, values = self.system, side_by_side(point)
+        solve = self.factorise(values)
+        state = solve(system.right_side(values))
+
+        def gradients(weights: Array) -> Array:
+            readings, rows, nodes, sums = self._adjoint_parts
+            adjoints = solve((readings @ weights.T).T, transposed=True).T
+            found = -(sums @ (adjoints[nodes] * (rows @ state)[:, None]))
+            return (
+                found if system.load_slopes is None else found + system.load_slopes @ adjoints
+            ).T
+
+        return Linearised(Run(system.readout @ state, {self.field: state}), gradients)
 
     def identity(self) -> dict[str, object]:
         system = self.system
         matrices = [each.tocoo() for each in (*system.terms, system.readout)]
-        return {"an operator": (system.load, [(m.shape, *m.coords, m.data) for m in matrices])}
+        return {"an operator": (system.loads, [(m.shape, *m.coords, m.data) for m in matrices])}
 
     def layout(self) -> dict[str, Any]:
         readout = self.system.readout
         sensors = (Sensor(self.field, weights=readout[[row]]) for row in range(len(self.outputs)))
-        return {"sensors": dict(zip(self.outputs, sensors, strict=True))}
-
-    def linearise(
-        self, parameters: Mapping[str, ArrayLike], weights: ArrayLike | None = None
-    ) -> tuple[Array, Array]:
-        """The outputs y, shape (n, outputs), and the adjoint gradients of ``weights @ y``.
-
-        The gradients have shape (n, rows of weights, parameters), and each row costs one adjoint
-        solve on the run's factorisation. Without weights they are the Jacobian.
-        """
-        weights = np.eye(len(self.outputs)) if weights is None else np.atleast_2d(weights)
-        points = rows(valid_batch(self, parameters))
-        task = functools.partial(self._linearise_one, weights=weights)
-        results = dict(Dispatcher(task).as_finished(points))
-        for lost in (each for each in results.values() if isinstance(each, Lost)):
-            raise SolveFailed(f"a solve {lost.reason}.")
-        outputs, gradients = zip(*(results[index] for index in range(len(points))), strict=True)
-        return np.stack(outputs), np.stack(gradients)
-
-    def _linearise_one(self, point: Batch, weights: Array) -> tuple[Array, Array]:
-        solve = self.factorise(self._values(point))
-        state = solve(self.system.load)
-        readout = self.system.readout
-        return readout @ state, self.system.gradients(solve, state, weights @ readout)
-
-    def _values(self, point: Batch) -> Array:
-        return np.array([point[name] for name in self.parameters])
+        return {"sensors": dict(zip(self.outputs, sensors, strict=True)), **self.mesh}
 
     @functools.cached_property
-    def _cholesky(self) -> SparseCholesky:
-        return SparseCholesky(self.system.terms)
+    def _assembly(self) -> tuple[SparseSolver, Matrix]:
+        """Column q holds term q on the common pattern, so that assembly is one product."""
+        from scipy import sparse
+
+        pattern = sparse.csr_array(sum(abs(t) + abs(t.T) for t in self.system.terms))
+        pattern.sort_indices()
+        at = pattern.nonzero()
+        entries = sparse.hstack([sparse.csc_array(t[at][:, None]) for t in self.system.terms])
+        return SparseSolver(pattern), entries.tocsc()
+
+    @functools.cached_property
+    def _adjoint_parts(self) -> tuple[Matrix, Matrix, Array, Matrix]:
+        """The readout's transpose; all terms' rows that hold anything, their nodes, and owners."""
+        from scipy import sparse
+
+        terms = self.system.terms[1:]
+        stacked = sparse.vstack(terms, format="csr")
+        used = np.flatnonzero(np.diff(stacked.indptr))
+        owners, nodes = np.divmod(used, len(self.system.load))
+        at = owners, np.arange(len(used))
+        sums = sparse.csr_array((np.ones(len(used)), at), shape=(len(terms), len(used)))
+        return self.system.readout.T.tocsr(), stacked[used], nodes, sums
 
 
 def _is_semidefinite(term: Matrix) -> bool:
@@ -126,8 +149,6 @@ def _is_semidefinite(term: Matrix) -> bool:
     from scipy.sparse.linalg import splu
 
     slack = _ROUND_OFF * abs(term).max()
-    if abs(term - term.T).max() > slack:
-        return False
     if (abs(term).sum(axis=1) <= 2 * term.diagonal() + slack).all():
         return True  # by Gershgorin's discs, which spares most meshes a factorisation
     shifted = sparse.csc_array(term + slack * sparse.eye_array(term.shape[0]))

@@ -1,6 +1,8 @@
 """Batches of named parameter values, as they cross every public boundary."""
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +14,9 @@ type Indices = NDArray[np.intp]
 type Mask = NDArray[np.bool_]
 type Batch = dict[str, Array]
 type Bounds = Mapping[str, tuple[float, float]]
+type Shapes = Mapping[str, tuple[int, ...]]
+
+_MOST_SHOWN = 32
 
 
 def as_batch(values: Mapping[str, ArrayLike], names: Sequence[str]) -> Batch:
@@ -40,6 +45,32 @@ def stacked(points: Sequence[Mapping[str, Array]]) -> Batch:
     return {name: np.stack([point[name] for point in points]) for name in points[0]}
 
 
+def side_by_side(point: Batch) -> Array:
+    """All the entries of one run's parameters, as a vector."""
+    return np.hstack(list(point.values()))
+
+
+def split(values: Any, shapes: Shapes) -> dict[str, Any]:
+    """An array or tensor whose last axis runs over all the parameters' entries, by name."""
+    named, start = {}, 0
+    for name, shape in shapes.items():
+        named[name] = values[..., slice(start, start + shape[0]) if shape else start]
+        start += math.prod(shape)
+    return named
+
+
+def columns(batch: Mapping[str, Any], names: Sequence[str], xp: Any = np) -> Any:
+    """The inverse of `split` for a batch, in NumPy or the engine's ``tf``."""
+    parts = (batch[name] for name in names)
+    return xp.concat([each if len(each.shape) > 1 else each[:, None] for each in parts], axis=1)
+
+
 def describe(point: Batch) -> str:
     """One run's parameters, for a message."""
-    return ", ".join(f"{name}={np.asarray(value).tolist()}" for name, value in point.items())
+
+    def brief(value: Array) -> object:
+        if value.size <= _MOST_SHOWN:
+            return value.tolist()
+        return f"[{value.size:,} values from {value.min():.4g} to {value.max():.4g}]"
+
+    return ", ".join(f"{name}={brief(np.asarray(value))}" for name, value in point.items())

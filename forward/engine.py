@@ -133,15 +133,23 @@ def compiled(function: Callable[..., Any], *, calls_host: bool = False) -> Calla
     return lambda *arguments: _map(np.asarray, program(*arguments))
 
 
+def resident(arrays: Any) -> Any:
+    """Nested arrays on the engine's device, for a program that is given them many times."""
+    return tf.nest.map_structure(tf.convert_to_tensor, arrays)
+
+
 def batched(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function that treats each row alone, for batches of any length."""
+    """Compile a function that treats each row alone, for batches of any length.
+
+    What is passed as ``shared=`` goes whole to every block, as the function's first arguments.
+    """
     program = compiled(function)
 
-    def run(*arguments: Any) -> Any:
+    def run(*arguments: Any, shared: Sequence[Any] = ()) -> Any:
         length = len(tf.nest.flatten(arguments)[0])
         block = BLOCK if length < 8 * _LARGE_BLOCK else _LARGE_BLOCK
         rows = np.minimum(np.arange(length + -length % block), length - 1).reshape(-1, block)
-        parts = [program(*_map(lambda array, at=at: array[at], arguments)) for at in rows]
+        parts = [program(*shared, *_map(lambda x, at=at: x[at], arguments)) for at in rows]
         return _map(lambda *pieces: np.concatenate(pieces)[:length], *parts)
 
     return run

@@ -24,7 +24,11 @@ class Events(Solver):
         self.parameters = tuple(dict.fromkeys(name for each in models for name in each.parameters))
         self.outputs = tuple(f"{event}:{name}" for event, m in events.items() for name in m.outputs)
         self.domain = {name: limits for each in models for name, limits in domain_of(each).items()}
-        self.may_crash = any(getattr(each, "may_crash", False) for each in models)
+        self.shapes = {name: shape for each in models for name, shape in each.shapes.items()}
+        self.may_crash = any(each.may_crash for each in models)
+        self.travels = all(each.travels for each in models)
+        if all(limits := [each.timeout or 0 for each in models]):
+            self.timeout = sum(limits)
         self.floors = {
             f"{event}:{name}": floor
             for event, model in events.items()

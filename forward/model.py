@@ -9,7 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from forward.arrays import Array, Batch, Bounds, as_batch
+from forward.arrays import Array, Batch, Bounds, Shapes, as_batch
 from forward.caching import TravelsLight
 from forward.names import distinct
 from forward.outcomes import Run
@@ -29,13 +29,25 @@ class Model(Protocol):
         """The outputs for n values of each parameter, shape (n, outputs)."""
 
 
-class Solver(TravelsLight, ABC):
+class Shaped:
+    """A model that may know the shape of one value of each parameter."""
+
+    shapes: Shapes = MappingProxyType({})
+
+
+class Solver(Shaped, TravelsLight, ABC):
     """A model that is solved for one parameter value at a time. Subclasses write `solve`."""
 
     parameters: tuple[str, ...]
     outputs: tuple[str, ...]
     domain: Bounds = MappingProxyType({})
-    """Scalar parameters that must lie in an open interval."""
+    """Parameters that must lie in an open interval."""
+    has_fields = True
+    may_crash = False
+    """Whether it must never run in the user's own process."""
+    travels = True
+    """Whether it can be sent to another."""
+    timeout: float | None = None
 
     @abstractmethod
     def solve(self, point: Batch) -> Run:
@@ -87,17 +99,25 @@ def require_resolution(resolution: object, most: int) -> None:
 
 
 def domain_of(model: object) -> Bounds:
-    """The open intervals to which a model confines its scalar parameters, if any."""
+    """The open intervals to which a model confines its parameters, if any."""
     return getattr(model, "domain", {})
+
+
+def shapes_of(model: object) -> Shapes:
+    """The shape of one value of each parameter, where a model of ours knows it."""
+    known = model.shapes if isinstance(model, Shaped) else {}
+    return dict.fromkeys(domain_of(model), ()) | dict(known)
 
 
 def valid_batch(model: Model, parameters: Mapping[str, ArrayLike]) -> Batch:
     """The parameters as a batch, refused by name where the model is not defined."""
     batch = as_batch(parameters, model.parameters)
+    for name, shape in shapes_of(model).items():
+        if batch[name].shape[1:] != shape:
+            expected = f"(n, {shape[0]})" if shape else "(n,)"
+            raise ValueError(f"{name!r} has shape {batch[name].shape}; expected {expected}.")
     for name, (low, high) in domain_of(model).items():
         values = batch[name]
-        if values.ndim > 1:
-            raise ValueError(f"{name!r} is a scalar: expected shape (n,), received {values.shape}.")
         for value in values[(values <= low) | (values >= high)][:1]:
             raise ValueError(f"{name!r} is {value:g}; the model needs {low:g} < {name} < {high:g}.")
     return batch

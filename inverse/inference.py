@@ -1,5 +1,6 @@
 """The steps from a problem to a verdict: surrogate, tempering, audit, refinement, correction."""
 
+import functools
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -7,23 +8,27 @@ import numpy as np
 
 from forward import progress
 from forward.affine import AffineModel
+from forward.arrays import Array
 from forward.burgers.model import Burgers
 from forward.model import Model
 from inverse.budget import OutOfSolves, Stalled
 from inverse.checks import certified, correction
 from inverse.checks.audit import Audit, audit
+from inverse.modes.peaks import STARTS, Peaks
 from inverse.points import Points
 from inverse.samplers.chains import Chains
 from inverse.samplers.draws import Draws
 from inverse.samplers.ensemble import Emcee
 from inverse.samplers.hmc import HMC
-from inverse.samplers.kernel import Sampler
+from inverse.samplers.kernel import Sampler, usual_chains
 from inverse.samplers.mixture import Mixture
+from inverse.samplers.pcn import PCN
 from inverse.samplers.tempering import Ladder, temper
 from inverse.solver import SolverTarget
 from inverse.targets import Target, TensorTarget
 from inverse.training.emulation import Emulation
 from inverse.training.refinement import Refinement
+from inverse.training.slopes import SlopeTraining
 from inverse.training.trainer import EASILY_CORRECTED, Trainer
 from inverse.unverified import require_plausible
 from surrogates.protocol import Surrogate
@@ -32,6 +37,7 @@ from surrogates.reduced.greedy import greedy_basis
 
 type Choice = Surrogate | Model | Literal["auto"] | None
 type Exact = bool | Literal["importance", "delayed_acceptance"]
+type Start = Literal["auto", "tempering", "laplace"]
 
 CORRECTIONS = {
     "importance": correction.importance_resampling,
@@ -39,6 +45,9 @@ CORRECTIONS = {
 }
 _FIRST_BASIS = 12
 _MAX_AUDITS = 5
+# The most unknowns that each method is chosen for.
+_MOST_REDUCED, _MOST_WITHOUT_JACOBIANS, _MOST_TEMPERED, _MOST_EMULATED = 16, 8, 40, 60
+_MOST_JACOBIAN_ENTRIES = 100_000
 
 
 @dataclass
@@ -54,6 +63,7 @@ class Inference:
     sampler: Sampler
     exact: Exact
     ess: float
+    start: Start
     rng: np.random.Generator
     draws: Draws | None = None
     notes: dict[str, Any] = field(default_factory=lambda: {"surrogate": "", "correction": ""})
@@ -74,11 +84,34 @@ class Inference:
             return self._emulating(surrogate)
         if surrogate is None or isinstance(model, Surrogate):
             return self._model_itself()
-        if isinstance(model, AffineModel | Burgers):
+        if isinstance(model, Burgers) or self._reducible():
             progress.say("Surrogate: a reduced basis, since the model exposes its operators.")
             reduced = self._reduced_model()
             # A march through time is too dear for a sampler's hundred thousand calls.
             return (self._emulating if isinstance(model, Burgers) else self._refining)(reduced)
+        return self._regressing()
+
+    def _reducible(self) -> bool:
+        model, prior = self.problem.model, self.problem.prior
+        if not isinstance(model, AffineModel) or prior.dimension > _MOST_REDUCED:
+            return False
+        if any(marginal.support[0] < 0 for marginal in prior.marginals.values()):
+            return False
+        medians = self.problem.decode(np.zeros((1, self.problem.unknowns.dimension)))[0]
+        return model.energy(medians[0, : prior.dimension]) is not None
+
+    def _regressing(self) -> str:
+        size = self.problem.prior.dimension
+        if self.solver.differentiable and size > _MOST_WITHOUT_JACOBIANS:
+            if size * len(self.solver.outputs) > _MOST_JACOBIAN_ENTRIES:
+                return self._model_itself()
+            progress.say("Surrogate: a network, trained on Jacobians where the posterior lies.")
+            self.notes["surrogate"] = "SlopedNetwork"
+            exact, peaks = bool(self.exact), self._solvers_peaks
+            trainer = SlopeTraining(self.solver, peaks, exact, self.ess, self._drawn, self.rng)
+            return self._through(trainer, peaks) or self._model_itself()
+        if size > _MOST_EMULATED:
+            return self._model_itself()
         progress.say("Surrogate: a regression, trained where the posterior lies.")
         return self._emulating()
 
@@ -100,9 +133,9 @@ class Inference:
             return verdict
         if isinstance(self.problem.model, Surrogate):
             return self._model_itself()
-        progress.say("Dropping the surrogate for a regression of the solves so far.")
+        progress.say("Dropping the surrogate.")
         self.exact = self.exact or True
-        return self._emulating()
+        return self._regressing()
 
     def _emulating(self, cheaper: Model | None = None) -> str:
         level, self.notes["surrogate"] = None, "Emulator"
@@ -114,11 +147,11 @@ class Inference:
         trainer = Emulation(self.solver, level, exact, self.ess, self._explored, self.rng)
         return self._through(trainer) or self._model_itself()
 
-    def _through(self, trainer: Trainer) -> str | None:
+    def _through(self, trainer: Trainer, peaks: Peaks | None = None) -> str | None:
         """Sample and audit, improving the surrogate while that pays; ``None`` if it is no use."""
         for attempt in range(_MAX_AUDITS):
             target = trainer.ready()
-            ladder = self._tempered(target)
+            ladder = self._started(target, peaks)
             chains, draws = self._converged(target, ladder)
             report = audit(chains, ladder, draws.points, self.solver, attempt, self.rng)
             progress.say(str(report))
@@ -170,9 +203,9 @@ class Inference:
         else:
             progress.say("Surrogate: none. Sampling the model itself takes 10,000 solves or more.")
         if isinstance(self.sampler, HMC) and not target.differentiable:
-            progress.say("The model has no gradients, so Emcee samples it.")
-            self.sampler = Emcee()
-        self._converged(target, self._tempered(target))
+            self.sampler = PCN() if self._climbs(target) else Emcee()
+            progress.say(f"The model has no gradients, so {self.sampler} samples it.")
+        self._converged(target, self._started(target))
         return "exact"
 
     def _without_solver(self, surrogate: object) -> str:
@@ -184,21 +217,57 @@ class Inference:
             )
         self.notes["surrogate"] = type(model).__name__
         target = TensorTarget(self.problem, model)
-        require_plausible(self._converged(target, self._tempered(target))[1])
+        require_plausible(self._converged(target, self._started(target))[1])
         return "unverified"
 
     def _explored(self, target: Target) -> Ladder:
-        return self._tempered(target, rough=True)
+        ladder = temper(target, self.rng, rough=True)
+        self._keep(Draws(target, ladder.posterior))
+        return ladder
 
-    def _tempered(self, target: Target, rough: bool = False) -> Ladder:
-        ladder = temper(target, self.rng, rough=rough)
+    def _drawn(self, target: Target, count: int) -> Points:
+        """Independent draws for training, which always go by HMC."""
+        ladder = self._solvers_peaks.ladder(target, usual_chains(target), self.rng)
+        chains = Chains(target, HMC(), ladder.posterior, self.rng, ladder.guide)
+        self._keep(Draws(target, chains.points))
+        return chains.independent(count)
+
+    def _climbs(self, target: Target) -> bool:
+        """Whether chains start at the peaks, because tempering would fail or cost too much."""
+        dear = target.differentiable and not target.cheap
+        most = _MOST_WITHOUT_JACOBIANS if dear else _MOST_TEMPERED
+        many = self.problem.prior.dimension > most
+        return many if self.start == "auto" else self.start == "laplace"
+
+    @functools.cached_property
+    def _solvers_peaks(self) -> Peaks:
+        return self._peaks_of(self.solver)
+
+    def _peaks_of(self, target: Target) -> Peaks:
+        peaks = Peaks.find(target, self.rng)
+        count = len(peaks.points)
+        progress.say(f"Climbing from {STARTS} starts found {count} peak{'s' * (count > 1)}.")
+        return peaks
+
+    def _started(self, target: Target, peaks: Peaks | None = None) -> Ladder:
+        if self._climbs(target) or (peaks and self.start == "auto"):
+            peaks = peaks or (
+                self._solvers_peaks if target is self.solver else self._peaks_of(target)
+            )
+            ladder = peaks.ladder(
+                target, sum(map(len, self.sampler.kernel(target).turns)), self.rng
+            )
+        else:
+            ladder = temper(target, self.rng)
+            progress.say(f"Tempered in {len(ladder.stages) - 1} stages.")
         self._keep(Draws(target, ladder.posterior))
         return ladder
 
     def _converged(self, target: Target, ladder: Ladder) -> tuple[Chains, Draws]:
-        progress.say(f"Tempered in {len(ladder.stages) - 1} stages; sampling with {self.sampler}.")
-        self._require_no_failure(target, ladder.posterior)
-        chains = Chains(target, self.sampler, ladder.posterior, self.rng)
+        progress.say(f"Sampling with {self.sampler}.")
+        if ladder.guide is None:
+            self._require_no_failure(target, ladder.posterior)
+        chains = Chains(target, self.sampler, ladder.posterior, self.rng, ladder.guide, self.ess)
         draws = chains.converge(self.ess, self._keep)
         self._require_no_failure(target, draws.points)
         return chains, draws
@@ -207,7 +276,14 @@ class Inference:
         if target is self.solver and self.solver.failed:
             # The solver has no density where it fails, so a smooth fit to its draws must tell.
             smooth = Mixture.fit(posterior.z, self.rng)
-            self.solver.require_no_failure_where(smooth.log_density, posterior.z)
+            low, high = posterior.z.min(axis=0), posterior.z.max(axis=0)
+
+            def density(z: Array) -> Array:
+                # Among many coordinates, one that is far out would hardly lower the fit.
+                near = (abs(z - (low + high) / 2) < 0.6 * (high - low)).all(axis=1)
+                return np.where(near, smooth.log_density(z), -np.inf)
+
+            self.solver.require_no_failure_where(density, posterior.z)
 
     def _keep(self, draws: Draws) -> None:
         self.draws = draws

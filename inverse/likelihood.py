@@ -57,6 +57,17 @@ class Gaussian:
         """Minus the log-density of each row of standardised residuals, less a constant."""
         return 0.5 * (standardised**2).sum(axis=1)
 
+    def trust(self, standardised: Array) -> Array:
+        """The slope of `surprise` in each residual, over that residual."""
+        return np.ones_like(standardised)
+
+    def slope(self, mean: Array, scale: Array) -> Array:
+        """The log-density's gradient in the outputs. An adjoint solve needs it outside the engine."""
+        residuals = (self.values - mean) / self.sd
+        white = (residuals if self._unmixing is None else residuals @ self._unmixing) / scale
+        pulls = self.trust(white) * white / scale
+        return (pulls if self._unmixing is None else pulls @ self._unmixing.T) / self.sd
+
     def fall_and_rise(self, mean: Array, bounds: Array, scale: Array) -> tuple[Array, Array]:
         """The most that the log-density changes if each output moves by up to its bound."""
         residuals = abs(np.asarray(self._whiten(self.values - mean))) / scale
@@ -109,6 +120,9 @@ class LogNormal(Gaussian):
     def standardised(self, measured: Array, mean: Array, scale: Array) -> Array:
         return super().standardised(np.log(measured), np.log(mean), scale)
 
+    def slope(self, mean: Array, scale: Array) -> Array:
+        return super().slope(np.log(mean), scale) / mean
+
     def fall_and_rise(self, mean: Array, bounds: Array, scale: Array) -> tuple[Array, Array]:
         moves = -np.log(np.maximum(1 - bounds / mean, 1e-300))
         return super().fall_and_rise(np.log(mean), moves, scale)
@@ -134,6 +148,9 @@ class Student(Gaussian):
 
     def surprise(self, standardised: Array) -> Array:
         return (self.dof + 1) / 2 * np.log1p(standardised**2 / self.dof).sum(axis=1)
+
+    def trust(self, standardised: Array) -> Array:
+        return (self.dof + 1) / (self.dof + standardised**2)
 
     def simulate(self, mean: Array, scale: Array, rng: np.random.Generator) -> Array:
         return mean + rng.standard_t(self.dof, mean.shape) * self.sd * scale

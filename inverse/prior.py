@@ -10,17 +10,26 @@ import numpy as np
 from forward.arrays import Array, Batch
 from forward.engine import Tensor, tf
 from forward.names import distinct
+from inverse.distributions import Normal
+from inverse.fields.gaussian import GaussianField
 from inverse.foreign import as_marginal
 
 _TAIL = 1e-3
 
 
 class Prior:
-    """Independent distributions, one per named parameter."""
+    """Independent distributions, one per named parameter.
+
+    Attributes:
+        fields: those that are a `GaussianField`.
+        marginals: of what is sampled, which for a field is the weights of its modes.
+    """
 
     def __init__(self, distributions: Mapping[str, Any]) -> None:
         self.names = distinct(distributions, "parameter")
-        self.marginals = {name: as_marginal(distributions[name], name) for name in self.names}
+        self.fields = {n: d for n, d in distributions.items() if isinstance(d, GaussianField)}
+        weights = {name: Normal(0, 1, size=field.modes) for name, field in self.fields.items()}
+        self.marginals = {n: as_marginal(weights.get(n, distributions[n]), n) for n in self.names}
         self._columns, self.dimension = {}, 0
         for name, marginal in self.marginals.items():
             self._columns[name] = slice(self.dimension, self.dimension + marginal.width)
@@ -32,7 +41,8 @@ class Prior:
         values = [
             self.marginals[name].quantile(levels[:, at]) for name, at in self._columns.items()
         ]
-        return self.by_name(np.hstack(values))
+        drawn = self.by_name(np.hstack(values))
+        return drawn | {name: field.expand(drawn[name]) for name, field in self.fields.items()}
 
     def bounds(self) -> dict[str, tuple[float, float]]:
         """``{name: (low, high)}``: the prior's limits if it has both, else its central 99.8%."""
@@ -41,6 +51,9 @@ class Prior:
             low, high = marginal.quantile(np.array([[_TAIL], [1 - _TAIL]]))
             central = float(low.min()), float(high.max())
             bounds[name] = marginal.support if np.isfinite(marginal.support).all() else central
+            if field := self.fields.get(name):
+                reach = central[1] * field.sd
+                bounds[name] = float((field.mean - reach).min()), float((field.mean + reach).max())
         return bounds
 
     def draw_coordinates(self, n: int, seed: int | np.random.Generator) -> Array:

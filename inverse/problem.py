@@ -1,7 +1,7 @@
 """A model, a prior and observations, checked against each other."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,15 @@ import numpy as np
 from forward import engine
 from forward.engine import Tensor, tf
 from forward.functions import Moments, TensorFunction
-from forward.model import Model, domain_of
+from forward.model import Model, domain_of, shapes_of
 from forward.names import distinct, listing, require_exactly, require_known
+from inverse.fields.expansion import on_weights, weights_name
 from inverse.observations import Observations, scale_prior
 from inverse.prior import Prior
 from surrogates.protocol import Surrogate
 
 NOISE = "noise"
+_MOST_UNKNOWNS = 2000
 
 
 class Problem:
@@ -26,7 +28,8 @@ class Problem:
             failure inside the posterior stops the run.
 
     Attributes:
-        prior: of the model's parameters, in the model's order.
+        model: the one given; or where the prior has fields, the same on their modes' weights.
+        prior: of that model's parameters, in its order.
         unknowns: the same, and then the priors of the inferred noise scales.
         observed: the output that each observation measures.
     """
@@ -56,9 +59,18 @@ class Problem:
                 )
         require_exactly(prior.names, (*model.parameters, *named), given_in="the prior")
         _require_within_domain(prior, model)
-        self.model, self.observations = model, observations
+        self.fields, self.observations = prior.fields, observations
+        self.model: Model = on_weights(model, self.fields)
         self.failure_means_zero = failure_means_zero or isinstance(model, TensorFunction)
-        self.prior = Prior({name: prior.marginals[name] for name in model.parameters})
+        marginals = (prior.marginals[name] for name in model.parameters)
+        self.prior = Prior(
+            dict(zip(distinct(self.model.parameters, "parameter"), marginals, strict=True))
+        )
+        if self.prior.dimension > _MOST_UNKNOWNS:
+            raise ValueError(
+                f"the prior has {self.prior.dimension:,} unknowns, and the limit is "
+                f"{_MOST_UNKNOWNS:,}. Give a field a GaussianField, which needs far fewer."
+            )
         self.observed = _matching_outputs(observations.names, model.outputs)
 
         reserved = {"chain", "draw", NOISE} if observations.scale else {"chain", "draw"}
@@ -72,6 +84,7 @@ class Problem:
         self.noise_columns = slice(self.prior.dimension, None)
         uses = [[name == own or not named for own in observations.sd_names] for name in scales]
         self._noise_uses = np.array(uses, dtype=np.float64)
+        self._programs: dict[Hashable, dict[Hashable, Any]] = {}
 
     @property
     def infers_noise(self) -> bool:
@@ -93,6 +106,17 @@ class Problem:
     def parameters(self, values: Tensor) -> dict[str, Tensor]:
         """The model's parameters by name, from values of all unknowns."""
         return self.prior.by_name(values)
+
+    def physical(self, values: Tensor) -> dict[str, Tensor]:
+        """All unknowns by name, with each field at its nodes."""
+        named = self.unknowns.by_name(values)
+        fields = {name: f.expand(named.pop(weights_name(name))) for name, f in self.fields.items()}
+        return fields | named
+
+    def programs(self, key: Hashable) -> dict[Hashable, Any]:
+        """A place for what is compiled for one surrogate and its refinements; the last is kept."""
+        self._programs = {key: self._programs.get(key, {})}
+        return self._programs[key]
 
     def noise_scale(self, values: Tensor) -> Tensor:
         """The factor on each observation's sd, shape (n, observations) or (1, 1)."""
@@ -119,10 +143,16 @@ class Problem:
 
 
 def _require_within_domain(prior: Prior, model: Model) -> None:
+    for name, shape in shapes_of(model).items():
+        field = prior.fields.get(name)
+        if (given := field.mean.shape if field else prior.marginals[name].shape) != shape:
+            has, takes = (f"a vector of {s[0]:,}" if s else "a scalar" for s in (given, shape))
+            raise ValueError(
+                f"the prior of {name!r} is {has}, but the model takes {takes}. A vector needs "
+                "size=, and a GaussianField the parameter's own function."
+            )
     for name, (low, high) in domain_of(model).items():
         marginal = prior.marginals[name]
-        if marginal.shape:
-            raise ValueError(f"the prior of {name!r} is a vector, but the model takes a scalar.")
         lowest, highest = marginal.support
         if lowest < low or highest > high:
             raise ValueError(

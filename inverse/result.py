@@ -9,6 +9,8 @@ from forward import engine
 from forward.arrays import Array
 from forward.names import listing
 from inverse import cautions
+from inverse.fields.expansion import weights_name
+from inverse.fields.summaries import summarise
 from inverse.likelihood import LogNormal
 from inverse.problem import Problem
 from inverse.samplers.draws import Draws, by_replicate
@@ -38,16 +40,7 @@ def build_result(
     problem: Problem, draws: Draws | None, attrs: dict[str, Any], rng: np.random.Generator
 ) -> "DataTree":
     """Every group that ArviZ knows, from the draws; without draws, the prior and the data."""
-    from arviz_base import from_dict
-
-    prior = problem.unknowns.draw(_PRIOR_DRAWS, rng)
-    shuffled = rng.permutation(_PRIOR_DRAWS)  # neighbours in a Sobol sequence are not independent
-    groups = {
-        "prior": {name: values[None, shuffled] for name, values in prior.items()},
-        "observed_data": {"observed": problem.observations.values},
-    }
-    attrs = attrs | {"engine": engine.name(), "versions": _versions()}
-    attrs |= {"format_version": FORMAT_VERSION, "misfit": "", "cautions": ""}
+    groups, attrs = _before_sampling(problem, rng), attrs | {"misfit": "", "cautions": ""}
     if draws is not None:
         points, observed = draws.points, draws.target.observed
         likelihood, scale = problem.observations.likelihood, problem.noise_scale(points.values)
@@ -74,10 +67,38 @@ def build_result(
         attrs |= {"ess": draws.ess, "rhat": draws.rhat, "misfit": misfit}
         found = (check(problem, draws) for check in (cautions.never_wet, cautions.uninformed))
         attrs["cautions"] = " ".join(filter(None, [cautions.below_the_bed(problem), *found]))
+    return _as_tree(problem, groups, attrs)
+
+
+def build_approximation(
+    problem: Problem, values: Array, attrs: dict[str, Any], rng: np.random.Generator
+) -> "DataTree":
+    """The same from values of the unknowns, at which the model was never run."""
+    posterior = problem.unknowns.by_name(by_replicate(values))
+    return _as_tree(problem, _before_sampling(problem, rng) | {"posterior": posterior}, attrs)
+
+
+def _before_sampling(problem: Problem, rng: np.random.Generator) -> dict[str, Any]:
+    prior = problem.unknowns.draw(_PRIOR_DRAWS, rng)
+    shuffled = rng.permutation(_PRIOR_DRAWS)  # neighbours in a Sobol sequence are not independent
+    return {
+        "prior": {name: values[None, shuffled] for name, values in prior.items()},
+        "observed_data": {"observed": problem.observations.values},
+    }
+
+
+def _as_tree(problem: Problem, groups: dict[str, Any], attrs: dict[str, Any]) -> "DataTree":
+    from arviz_base import from_dict
+
     result: DataTree = from_dict(
         groups, coords={"output": list(problem.observed)}, dims={"observed": ["output"]}
     )
-    result.attrs.update(attrs)
+    for name, field in problem.fields.items() if "posterior" in groups else ():
+        weights = groups["posterior"][weights_name(name)]
+        result[f"fields/{name}"] = summarise(field, weights.reshape(-1, field.modes))
+    result.attrs.update(
+        attrs, engine=engine.name(), versions=_versions(), format_version=FORMAT_VERSION
+    )
     return result
 
 

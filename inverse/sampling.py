@@ -4,12 +4,13 @@ import math
 import time
 import warnings
 from numbers import Integral
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 
 from forward import progress
 from forward.model import Model
+from forward.names import require_known
 from forward.running.executors import Executor
 from forward.running.fingerprint import digest
 from forward.running.runner import Runner
@@ -17,7 +18,8 @@ from forward.running.store import Location
 from forward.threads import one_thread
 from inverse import cautions
 from inverse.budget import Budget, Stalled
-from inverse.inference import CORRECTIONS, Choice, Exact, Inference
+from inverse.fields.expansion import on_weights
+from inverse.inference import CORRECTIONS, Choice, Exact, Inference, Start
 from inverse.problem import Problem
 from inverse.result import MisfitWarning, NotConverged, build_result
 from inverse.samplers.hmc import HMC
@@ -44,6 +46,7 @@ def sample(
     sampler: Sampler = HMC(),  # noqa: B008 (it is immutable)
     exact: Exact = False,
     ess: float = 1000,
+    start: Start = "auto",
     max_solves: int | None = None,
     store: Location | None = None,
     executor: Executor = None,
@@ -55,10 +58,12 @@ def sample(
         surrogate: ``"auto"`` builds a reduced basis where the model exposes its operators, and a
             regression where it is a black box. ``None`` samples the model itself. Or give a
             surrogate, or a cheaper model from which only the difference is learnt.
-        sampler: `HMC` or `Emcee`. A model without gradients is sampled with `Emcee`.
+        sampler: `HMC`, `Emcee` or `PCN`. A model without gradients is sampled with one of the last.
         exact: correct even a surrogate that passes its audit. ``True`` chooses the method;
             ``"importance"`` and ``"delayed_acceptance"`` name the one to try first.
         ess: the bulk and tail effective sample size to reach in every parameter.
+        start: ``"tempering"`` from the prior, which finds modes best; or ``"laplace"``, at the
+            peaks that a few climbs find, which many unknowns need.
         max_solves: a hard limit on the full solves of this call, training included.
         store: a folder that keeps every solve. The same call resumes from it, and one with other
             data or another prior trains on it.
@@ -73,6 +78,9 @@ def sample(
     """
     started = time.perf_counter()
     _require_valid(seed, surrogate, sampler, exact, ess, max_solves)
+    require_known([start], get_args(Start.__value__), "start", given_in="sample")
+    if isinstance(surrogate, Surrogate | Model):
+        surrogate = on_weights(surrogate, problem.fields)
     if caution := cautions.below_the_bed(problem):
         progress.say(caution)  # now too, before any solve is spent on them
     rng, budget = np.random.default_rng(seed), Budget(max_solves or math.inf)
@@ -80,7 +88,7 @@ def sample(
     solver = SolverTarget(problem, budget, runner)
     if store is not None:
         solver.inherit(_run_name(problem, seed))
-    inference = Inference(solver, sampler, exact, ess, rng)
+    inference = Inference(solver, sampler, exact, ess, start, rng)
     try:
         with one_thread():
             verdict, reason = inference.run(surrogate), None
@@ -123,7 +131,7 @@ def _require_valid(
             "such as forward.from_tensor_function(...) or surrogates.greedy_basis(...)."
         )
     if not isinstance(sampler, Sampler) or isinstance(sampler, type):
-        raise TypeError(f"sampler is {sampler!r}; expected inverse.HMC() or inverse.Emcee().")
+        raise TypeError(f"sampler is {sampler!r}; expected inverse.HMC(), Emcee() or PCN().")
     if exact not in (True, False, *CORRECTIONS):
         raise ValueError(f"exact is {exact!r}; expected True, False or one of {[*CORRECTIONS]}.")
     if not 0 < ess <= _MAX_ESS:

@@ -1,21 +1,25 @@
 """The posterior through the solver itself, and the record of what it was asked."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from forward import engine, progress
-from forward.affine import AffineModel
-from forward.arrays import Array
+from forward.adjoint import GRADIENTS, Differentiable, Sloped
+from forward.arrays import Array, Batch, rows
 from forward.engine import Tensor, tf
 from forward.functions import Moments
 from forward.model import Model
 from forward.outcomes import Failure, Run, SolveFailed
+from forward.running.executors import Dispatcher
 from forward.running.fingerprint import digest
+from forward.running.pool import Lost
 from forward.running.runner import Outcome, Runner
 from forward.snapshots.container import Snapshots
 from forward.sweeps import as_snapshots
 from inverse.budget import Budget
+from inverse.likelihood import Gaussian
 from inverse.points import Points
 from inverse.problem import Problem
 from inverse.targets import Target
@@ -34,13 +38,15 @@ class SolverTarget(Target):
 
     Attributes:
         failed: the coordinates of each failed solve, and how it failed.
+        sloped: the parameters' values, the outputs and the Jacobian of each run that has one.
     """
 
     cheap = False
 
     def __init__(self, problem: Problem, budget: Budget, runner: Runner) -> None:
         super().__init__(problem, runner.model.outputs, budget)
-        self.runner, self.differentiable = runner, isinstance(runner.model, AffineModel)
+        self.runner, self.differentiable = runner, isinstance(runner.model, Differentiable)
+        self.sloped: list[tuple[Array, Array, Array]] = []
         self.failed: list[tuple[Array, Failure]] = []
         self._history: dict[bytes, Array] = {}
         self._run_name = ""
@@ -59,6 +65,32 @@ class SolverTarget(Target):
         points, outcomes = self._solve(z, fields=isinstance(learner, Refinable), inside=False)
         parameters = self.problem.parameters(points.values)
         return points, as_snapshots(self.runner.model, parameters, outcomes)
+
+    def with_jacobians(self, z: Array) -> tuple[Points, list[Outcome]]:
+        """As `evaluate`, with an adjoint solve for each output. The Jacobians join `sloped`."""
+        points, outcomes = self._solve(z, fields=True, inside=False, runner=self._sloped_runner)
+        self.budget.charge(0, adjoint=len(z) * len(self.outputs))
+        for values, run in zip(points.values, outcomes, strict=True):
+            if isinstance(run, Run):
+                own = values[: self.problem.prior.dimension]
+                self.sloped.append((own, run.outputs, run.fields[GRADIENTS]))
+        return points, outcomes
+
+    def linearised(self, z: Array, step: Array | float) -> tuple[Points, Callable[[], Array]]:
+        if not self.differentiable:
+            return super().linearised(z, step)
+        here, (run,) = self.with_jacobians(z[None])
+
+        def in_coordinates() -> Array:
+            jacobian = run.fields[GRADIENTS][self.observed]  # type: ignore[union-attr]
+            up, down = self.problem.decode(z + np.array([[1e-5], [-1e-5]]))[0]
+            return np.pad(jacobian, ((0, 0), (0, len(z) - jacobian.shape[1]))) * (up - down) / 2e-5
+
+        return here, in_coordinates
+
+    @functools.cached_property
+    def _sloped_runner(self) -> Runner:
+        return self.runner.beside(Sloped(self.runner.model, np.eye(len(self.outputs))), "jacobians")
 
     def given(self, z: Array, outputs: Array) -> Points:
         """The points at which the outputs are already known."""
@@ -111,8 +143,10 @@ class SolverTarget(Target):
             if densities.max() >= np.quantile(log_density(draws), 0.002):
                 raise self.failed[int(densities.argmax())][1].error(_INSIDE)
 
-    def _solve(self, z: Array, fields: bool, inside: bool) -> tuple[Points, list[Outcome]]:
-        outcomes = self._outcomes(self.problem.decode(z)[0], fields, inside)
+    def _solve(
+        self, z: Array, fields: bool, inside: bool, runner: Runner | None = None
+    ) -> tuple[Points, list[Outcome]]:
+        outcomes = self._outcomes(self.problem.decode(z)[0], fields, inside, runner)
         self.failed += [
             (at, o) for at, o in zip(z, outcomes, strict=True) if isinstance(o, Failure)
         ]
@@ -120,12 +154,14 @@ class SolverTarget(Target):
         outputs = [each.outputs if isinstance(each, Run) else nothing for each in outcomes]
         return self.given(z, np.stack(outputs)), outcomes
 
-    def _outcomes(self, values: Array, fields: bool, inside: bool) -> list[Outcome]:
+    def _outcomes(
+        self, values: Array, fields: bool, inside: bool, runner: Runner | None = None
+    ) -> list[Outcome]:
         def stop(failure: Failure) -> None:
             raise failure.error(_INSIDE)
 
         self.budget.charge(len(values))
-        outcomes = self.runner.outcomes(
+        outcomes = (runner or self.runner).outcomes(
             self.problem.parameters(values),
             fields=fields,
             on_failure=stop if inside and not self.problem.failure_means_zero else None,
@@ -141,26 +177,55 @@ class SolverTarget(Target):
 
     def log_density(self, z: Tensor) -> Tensor:
         values, log_prior = self.problem.unknowns.decode(z)
-        parameters = values[:, : len(self.problem.model.parameters)]
-        shape = (z.shape[0], len(self.observed), parameters.shape[1])
-        mean, jacobian = engine.on_host(self._linearise, parameters, [shape[:2], shape])
-        # This is zero, with the model's own derivative.
-        change = tf.einsum("nop,np->no", jacobian, parameters - tf.stop_gradient(parameters))
-        return log_prior + self.problem.log_likelihood(values, Moments(mean + change))
+        parameters = values[:, : self.problem.prior.dimension]
+        shapes = [(z.shape[0], len(self.observed)), parameters.shape]
+        mean, gradient = engine.on_host(self._with_gradients, tf.concat([z, values], 1), shapes)
+        # This is zero, with the derivative that the adjoint gave.
+        change = tf.reduce_sum(gradient * (parameters - tf.stop_gradient(parameters)), axis=1)
+        return log_prior + self.problem.log_likelihood(values, Moments(mean)) + change
 
     def charge_gradients(self, count: int) -> None:
-        self.budget.charge(count, adjoint=count * len(self.observed))
+        self.budget.charge(count, adjoint=count)
 
-    def _linearise(self, parameters: Array) -> tuple[Array, Array]:
-        model: AffineModel = self.problem.model  # type: ignore[assignment]
-        selection = np.eye(len(self.outputs))[self.observed]
-        mean = np.full((len(parameters), len(selection)), np.nan)
-        jacobian = np.full((*mean.shape, parameters.shape[1]), np.nan)
-        for row, point in enumerate(parameters):
-            try:
-                named = dict(zip(model.parameters, point, strict=True))
-                outputs, jacobian[row] = model.linearise(named, selection)
-            except (SolveFailed, ValueError):
-                continue  # only a diverging trajectory gets this far, and NaN marks it as one
-            mean[row] = outputs[0, self.observed]
-        return mean, jacobian
+    def _with_gradients(self, both: Array) -> tuple[Array, Array]:
+        """The observed outputs, and the log-likelihood's gradient in the parameters."""
+        problem, (z, values) = self.problem, np.hsplit(both, 2)
+        mean = np.full((len(z), len(self.observed)), np.nan)
+        gradient = np.full((len(z), problem.prior.dimension), np.nan)
+        # Only a diverging trajectory is not finite, and NaN marks it as one.
+        finite = np.flatnonzero(np.isfinite(both).all(axis=1))
+        scales = np.broadcast_to(problem.noise_scale(values), mean.shape)[finite]
+        jobs = list(zip(rows(problem.parameters(values[finite])), scales, strict=True))
+        # One message per worker, for a small model is solved faster than it is sent.
+        shares = np.array_split(np.arange(len(jobs)), self._adjoints.workers)
+        tasks = [[jobs[at] for at in share] for share in shares]
+        for index, results in sorted(self._adjoints.as_finished(tasks), key=lambda pair: pair[0]):
+            if isinstance(results, Lost):
+                raise SolveFailed(f"a solve {results.reason}.\n{results.log}")
+            for row, result in zip(finite[shares[index]], results, strict=True):
+                if not isinstance(result, Failure):
+                    mean[row], gradient[row] = result
+                elif len(self.failed) < _MOST_REMEMBERED:
+                    self.failed.append((z[row], result))
+        return mean, gradient
+
+    @functools.cached_property
+    def _adjoints(self) -> Dispatcher:
+        likelihood, model = self.problem.observations.likelihood, self.runner.model
+        task = functools.partial(_with_gradient, model, likelihood, np.array(self.observed))
+        return Dispatcher(lambda jobs: [*map(task, jobs)], self.runner.executor)
+
+
+def _with_gradient(
+    model: Differentiable, likelihood: Gaussian, observed: Array, job: tuple[Batch, Array]
+) -> tuple[Array, Array] | Failure:
+    point, scale = job
+    try:
+        with np.errstate(all="ignore"):
+            run, gradients = model.linearised(point)
+            weights = np.zeros((1, len(run.outputs)))
+            weights[0, observed] = likelihood.slope(run.outputs[observed], scale)
+            # Outputs that the noise rules out have no likelihood, but are no failure.
+            return run.outputs[observed], gradients(np.nan_to_num(weights))[0]
+    except SolveFailed as error:
+        return Failure(point, f"failed: {error}")

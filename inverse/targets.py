@@ -1,7 +1,9 @@
 """A problem's posterior density, and its form through a surrogate."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from forward.functions import Moments
 from inverse.budget import Budget
 from inverse.points import Points
 from inverse.problem import Problem
-from surrogates.protocol import Surrogate
+from surrogates.protocol import Program, Surrogate
 
 
 class Target(ABC):
@@ -45,6 +47,21 @@ class Target(ABC):
     def log_density(self, z: Tensor) -> Tensor:
         """Tensor code: the unnormalised log-density. Callers `charge_gradients` for it."""
 
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Tensor code whose first argument is `log_density`, as a program of its other ones."""
+        return engine.compiled(functools.partial(function, self.log_density), calls_host=True)
+
+    def linearised(self, z: Array, step: Array | float) -> tuple[Points, Callable[[], Array]]:
+        """One point, and a way to its observed outputs' Jacobian (observed, coordinates)."""
+        here, steps = self.evaluate(z[None]), np.broadcast_to(step, z.shape)
+
+        def by_differences() -> Array:
+            size = self.problem.prior.dimension  # a step in a noise scale needs no solve
+            changes = self.evaluate(z + np.diag(steps)[:size]).outputs - here.outputs
+            return np.pad(changes[:, self.observed].T, ((0, 0), (0, len(z) - size))) / steps
+
+        return here, by_differences
+
     def charge_gradients(self, count: int) -> None:
         """Count evaluations of `log_density`, which compiled code cannot do for itself."""
         self.budget.charge(count)
@@ -60,20 +77,33 @@ class TensorTarget(Target):
     ) -> None:
         problem.require_fits(surrogate)
         super().__init__(problem, surrogate.outputs, budget or Budget())
-        self.surrogate = surrogate
-        self._compiled = engine.batched(self._fields)
+        self.surrogate, self._program = surrogate, Program.of(surrogate)
+        self._programs = problem.programs((self._program.key, self.outputs))
+        self._arrays = engine.resident(self._program.arrays)
 
     def evaluate(self, z: Array) -> Points:
         self.budget.charge(len(z))
-        return Points(z, *self._compiled(z))
+        if "fields" not in self._programs:
+            self._programs["fields"] = engine.batched(self._fields)
+        return Points(z, *self._programs["fields"](z, shared=[self._arrays]))
 
     def log_density(self, z: Tensor) -> Tensor:
-        _, log_prior, log_likelihood, _, _ = self._fields(z)
+        return self._log_density(self._arrays, z)
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def with_arrays(arrays: Any, *arguments: Any) -> Any:
+            return function(functools.partial(self._log_density, arrays), *arguments)
+
+        program = self._programs.setdefault(function, engine.compiled(with_arrays))
+        return functools.partial(program, self._arrays)
+
+    def _log_density(self, arrays: Any, z: Tensor) -> Tensor:
+        _, log_prior, log_likelihood, _, _ = self._fields(arrays, z)
         return log_prior + log_likelihood
 
-    def _fields(self, z: Tensor) -> tuple[Tensor, ...]:
+    def _fields(self, arrays: Any, z: Tensor) -> tuple[Tensor, ...]:
         values, log_prior = self.problem.unknowns.decode(z)
-        mean, factor = self.surrogate.moments(self.problem.parameters(values))
+        mean, factor = self._program.moments(arrays, self.problem.parameters(values))
         observed, error = Moments(self._observed_part(mean)), tf.zeros_like(mean)
         if factor is not None:
             observed = Moments(observed.mean, self._observed_part(factor))

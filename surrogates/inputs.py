@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from forward.arrays import Array, Batch
+from forward.arrays import Array, Batch, columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Inputs:
 
     def scaled(self, parameters: Mapping[str, Any], xp: Any) -> Any:
         """Shape (n, inputs), computed with `xp`: NumPy, or the engine's ``tf``."""
-        columns = []
+        parts = []
         for name, shape in self.shapes.items():
             values = parameters[name]
             if tuple(values.shape[1:]) != shape:
@@ -42,8 +42,13 @@ class Inputs:
                 )
             if name in self.logarithmic:
                 values = getattr(xp, "math", xp).log(values)
-            columns.append(values if shape else values[:, None])
-        return (xp.concat(columns, axis=1) - self.centre) / self.spread
+            parts.append(values if shape else values[:, None])
+        return (xp.concat(parts, axis=1) - self.centre) / self.spread
+
+    def stretch(self, parameters: Batch) -> Array:
+        """The derivative of each entry of the parameters in its input, shape (n, inputs)."""
+        slopes = {n: v if n in self.logarithmic else np.ones_like(v) for n, v in parameters.items()}
+        return columns(slopes, list(self.shapes)) * self.spread
 
 
 def _prefers_logarithm(values: Array) -> bool:

@@ -1,7 +1,7 @@
 """What a surrogate is."""
 
-from collections.abc import Mapping
-from typing import NamedTuple, Protocol, runtime_checkable
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from forward.engine import Tensor
 from forward.functions import Moments
@@ -29,6 +29,25 @@ class Refinable(Surrogate, Protocol):
 
     def refined(self, runs: Snapshots) -> "Refinable":
         """A copy that is more accurate near these runs, or itself if it cannot use them."""
+
+
+class Program(NamedTuple):
+    """A surrogate's ``moments``, apart from the arrays that training changes.
+
+    A surrogate that has one, as ``program``, is compiled once for all its refinements.
+    """
+
+    key: Hashable
+    """Equal wherever the function is the same."""
+    moments: Callable[[Any, Mapping[str, Tensor]], Moments]
+    arrays: Any
+
+    @classmethod
+    def of(cls, surrogate: Surrogate) -> "Program":
+        """The surrogate's own, or one that holds all its arrays as constants."""
+        if isinstance(own := getattr(surrogate, "program", None), Program):
+            return own
+        return cls(object(), lambda _, parameters: surrogate.moments(parameters), ())
 
 
 class ReducedState(NamedTuple):

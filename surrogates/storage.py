@@ -26,9 +26,9 @@ from surrogates.reduced.equations import Equations
 from surrogates.reduced.model import ReducedModel
 
 FORMAT = "retrodict surrogate"
-VERSION = 2
+VERSION = 3
 # These classes' names and fields are the format: changing one needs a new version and a migration.
-# Version 1 lacks some fields, whose defaults give its behaviour.
+# Earlier versions lack some fields, whose defaults give their behaviour.
 _KINDS = {
     kind.__name__: kind
     for kind in (

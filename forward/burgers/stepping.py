@@ -8,7 +8,7 @@ from scipy import sparse
 
 from forward.arrays import Array
 from forward.burgers import exact
-from forward.fenics import MPI, fem, jit_options, mesh, ufl
+from forward.forms.fenics import MPI, fem, jit_options, mesh, ufl
 from forward.outcomes import SolveFailed
 
 

@@ -1,15 +1,15 @@
 """The thermal fin as a model."""
 
-import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
 
 from forward.affine import AffineModel
 from forward.fin.geometry import REGIONS, triangulate
+from forward.forms.interface import built_by
 from forward.model import require_resolution
 from forward.names import distinct
-from forward.sensors import interpolation
 
 _MAX_RESOLUTION = 128
 
@@ -35,31 +35,33 @@ class ThermalFin(AffineModel):
         biot: float = 0.1,
         sensors: Mapping[str, tuple[float, float]] | None = None,
     ) -> None:
-        require_resolution(resolution, _MAX_RESOLUTION)
-        if not 0 < biot < math.inf:
-            raise ValueError(f"biot is {biot}; it must be positive, or no heat can leave the fin.")
-        sensors = sensors or {}
+        fin = _fin(resolution, biot, sensors or {}, field=False)
+        super().__init__(fin.system, fin.shapes, fin.outputs, fin.field, fin.mesh)
+        self.domain = dict.fromkeys(self.parameters, (0.0, math.inf))
+        self.points, self.triangles = fin.mesh["points"], fin.mesh["cells"]
         self._settings: dict[str, object] = {"resolution": int(resolution), "biot": float(biot)}
-        outputs = distinct([*REGIONS, "mean", "root", *sensors], "output")
+        self._settings["a sensor"] = [tuple(map(float, at)) for at in (sensors or {}).values()]
 
-        from scipy import sparse
-
-        from forward.fin.assembly import assemble
-
-        system, self.points, self.triangles = assemble(*triangulate(resolution), biot)
-        at_sensors = interpolation(self.points, self.triangles, sensors)
-        self._settings["a sensor"] = [tuple(map(float, place)) for place in sensors.values()]
-        readout = sparse.vstack([system.readout, at_sensors], format="csr")
-        super().__init__(
-            dataclasses.replace(system, readout=readout),
-            parameters=("k1", "k2", "k3", "k4", "k5"),
-            outputs=outputs,
-            field="temperature",
-        )
+    @staticmethod
+    def with_field(
+        resolution: int = 16,
+        biot: float = 0.1,
+        sensors: Mapping[str, tuple[float, float]] | None = None,
+    ) -> Any:
+        """The fin with one parameter, ``log_k``: the conductivity's logarithm in each triangle."""
+        return built_by(functools.partial(_fin, resolution, biot, dict(sensors or {}), field=True))
 
     def identity(self) -> dict[str, object]:
         # Not the matrices, whose last digits may change with DOLFINx's version.
         return {"the model": type(self), **self._settings}
 
-    def layout(self) -> dict[str, Any]:
-        return super().layout() | {"points": self.points, "cells": self.triangles}
+
+def _fin(resolution: int, biot: float, sensors: Mapping[str, Any], *, field: bool) -> Any:
+    require_resolution(resolution, _MAX_RESOLUTION)
+    if not 0 < biot < math.inf:
+        raise ValueError(f"biot is {biot}; it must be positive, or no heat can leave the fin.")
+    distinct([*REGIONS, "mean", "root", *sensors], "output")
+
+    from forward.fin.forms import fin_on
+
+    return fin_on(*triangulate(resolution), biot, sensors, field)

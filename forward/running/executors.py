@@ -21,6 +21,8 @@ type Executor = Any
 
 # Starting workers and loading a model takes about a second.
 _WORTH_STARTING_SECONDS = 2.0
+# Handing a batch to workers that are running already takes about a millisecond.
+_WORTH_SENDING_SECONDS = 0.004
 _packing = threading.Lock()
 
 
@@ -80,7 +82,9 @@ class Dispatcher:
         count, slowest = self.pace.count, self.pace.slowest
         usual = (self.pace.total - slowest) / (count - 1) if count > 1 else slowest
         timed = count > 1 or slowest > _WORTH_STARTING_SECONDS
-        return timed and min(left, self._local) > 1 and left * usual > _WORTH_STARTING_SECONDS
+        long_job = self.pace.total - slowest > 2 * _WORTH_STARTING_SECONDS
+        least = _WORTH_SENDING_SECONDS if long_job else _WORTH_STARTING_SECONDS
+        return timed and min(left, self._local) > 1 and left * usual > least
 
     @functools.cached_property
     def _packed(self) -> bytes | None:

@@ -32,7 +32,9 @@ class Runner:
     def __init__(
         self, model: Any, store: Location | None = None, executor: Executor = None
     ) -> None:
-        self.model, self.executor, self.recalled = model, executor, 0
+        if not getattr(model, "travels", True):
+            executor = _here_only(executor)
+        self.model, self.executor, self._root, self.recalled = model, executor, self, 0
         self.failures: list[Failure] = []
         self.store = None if store is None else Store(store)
         if self.store:
@@ -50,6 +52,12 @@ class Runner:
             isolate=getattr(model, "may_crash", False),
             timeout=getattr(model, "timeout", None),
         )
+
+    def beside(self, model: Any, folder: str) -> "Runner":
+        """For another kind of run of this model, which is stored apart but counted here."""
+        other = Runner(model, self.store and self.store.path / folder, self.executor)
+        other._root, other.failures = self, self.failures
+        return other
 
     def outcomes(
         self,
@@ -90,12 +98,12 @@ class Runner:
         todo = []
         for index, point in enumerate(points):
             if outcome := self._recall(point, fields):
-                self.recalled += 1
+                self._root.recalled += 1
                 yield index, outcome
             else:
                 todo.append(index)
         jobs = [(points[index], fields) for index in todo]
-        batched = getattr(self.model, "batch", None) and self.executor is None
+        batched = hasattr(self.model, "solve_many") and self.model.batch and self.executor is None
         results = self._in_batches(jobs) if batched else self.dispatcher.as_finished(jobs)
         with contextlib.closing(results):  # type: ignore[type-var]
             for at, result in results:
@@ -137,6 +145,15 @@ class Runner:
                 self.store.keep_failure(failure)
 
 
+def _here_only(executor: Executor) -> int:
+    if executor not in (None, 0):
+        raise TypeError(
+            "DOLFINx's forms cannot be sent to other processes. Build the model in a function "
+            "without arguments, and use forward.built_by(that function) as the model."
+        )
+    return 0
+
+
 def _has_fields(model: Any) -> bool:
     return hasattr(model, "layout") and bool(getattr(model, "has_fields", True))
 
@@ -148,7 +165,7 @@ def _attempt(
     point, fields = job
     try:
         if run is None:
-            run = model.solve(point) if hasattr(model, "solve") else _as_batch_of_one(model, point)
+            run = solve_one(model, point)
     except Unreachable:
         raise
     except (Exception, SystemExit) as error:
@@ -165,7 +182,10 @@ def _attempt(
     return outcome
 
 
-def _as_batch_of_one(model: Any, point: Batch) -> Run:
+def solve_one(model: Any, point: Batch) -> Run:
+    """One run of any model, even one that takes only batches."""
+    if hasattr(model, "solve"):
+        return model.solve(point)
     batch = {name: np.asarray(value)[None] for name, value in point.items()}
     return Run(np.array(model.evaluate(batch), dtype=np.float64)[0])
 

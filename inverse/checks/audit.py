@@ -14,7 +14,7 @@ from forward.arrays import Array, Mask
 from forward.snapshots.container import Snapshots
 from inverse.checks.certified import likelihood_range
 from inverse.checks.probes import BAND, choose_probes
-from inverse.checks.search import climb
+from inverse.modes.climbing import climb
 from inverse.points import Points, output_spread, spread_out
 from inverse.samplers.chains import Chains
 from inverse.samplers.tempering import Ladder
@@ -33,6 +33,7 @@ _OUT_OF_REACH = 3.0
 # A misfit that is wrong by this share of itself is grossly wrong.
 _GROSSLY = 0.25
 _CLIMBS = 4
+_FIRST_RADIUS = 0.2
 _NEAR = 10.0
 # Above this sd of w, a correction would reject nearly everything.
 _CORRECTABLE = 1.2
@@ -57,6 +58,8 @@ class Audit:
     """The worst unobserved output's RMS error, in its own posterior sds."""
     lessons: Snapshots
     """The runs that are worth training on."""
+    outlying: Array
+    """The coordinates of the outliers."""
 
     @property
     def passed(self) -> bool:
@@ -126,7 +129,7 @@ def audit(
     worked = np.isfinite(solved.outputs).all(axis=1)
     drawn, claimed, solved = drawn[worked[:count]], claimed[worked], solved[worked]
     if (count := len(drawn)) < _FEWEST_DRAWS:
-        return Audit(drawn, solved[:count], math.inf, math.inf, 1, True, math.inf, runs)
+        return Audit(drawn, solved[:count], math.inf, math.inf, 1, True, math.inf, runs, drawn.z)
     judge = _Judge(target, solver, posterior, np.median(log_weights(drawn, solved[:count])))
 
     views = [(claimed, solved), *judge.at_low_noise(solved)]
@@ -136,13 +139,16 @@ def audit(
     suspect = judge.suspects(claimed, solved)
     lessons = runs.take((np.arange(len(runs)) < count) | outlying | suspect)
     spread = float(np.maximum(log_weights(drawn, solved[:count]), -1e100).std())
+    worst = solved.z[outlying]
     if suspect.any() and not hidden.any() and spread <= _CORRECTABLE:
         found = judge.search(solved[suspect], ladder, rng)
         if len(found):
-            outlying = hidden = np.ones(len(found), dtype=bool)
+            worst, hidden = found.z, np.ones(len(found), dtype=bool)
             lessons = solver.evaluate_for(learner, np.vstack([drawn.z[:8], found.z]))[1]
     error = judge.prediction_error(drawn, solved[:count])
-    return Audit(drawn, solved[:count], bound, spread, outlying.sum(), hidden.any(), error, lessons)
+    return Audit(
+        drawn, solved[:count], bound, spread, len(worst), hidden.any(), error, lessons, worst
+    )
 
 
 def _undecided(target: Target, probes: Points, posterior: Points) -> Points:
@@ -204,12 +210,13 @@ class _Judge:
     def search(self, suspects: Points, ladder: Ladder, rng: np.random.Generator) -> Points:
         """Hidden mass that is found by climbing the full posterior from a few of the suspects."""
         progress.say(f"The surrogate is wrong at {len(suspects)} outlying points: searching there.")
-        known = np.vstack([suspects.z, *(stage.z for stage in ladder.stages)])
-        box = np.column_stack([known.min(axis=0), known.max(axis=0)])
         step = 1e-3 * self.posterior.z.std(axis=0)
+        radius = _FIRST_RADIUS * np.sqrt(len(step))
         best = suspects.log_density().argmax()
         for start in dict.fromkeys([best, *spread_out(suspects.z, _CLIMBS, rng)]):
-            path = climb(self.solver, suspects[[start]], box, step, self._agree)
+            path, _ = climb(
+                self.solver, suspects.z[start], radius=radius, step=step, arrived=self._agree
+            )
             claimed = self.target.evaluate(path.z)
             hidden = self.outliers(claimed, path)[1]
             # A broad peak can be low and still heavy, but not if its likelihood is far below the

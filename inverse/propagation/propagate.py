@@ -12,6 +12,8 @@ from forward.arrays import Array, Batch, Indices
 from forward.engine import Tensor
 from forward.model import valid_batch
 from forward.names import listing, require_known
+from inverse.fields.expansion import weights_name
+from inverse.fields.summaries import expanded, field_names
 from inverse.prior import Prior
 from inverse.propagation import spreads
 from inverse.propagation.spreads import Spreads
@@ -154,6 +156,7 @@ def _drawn(surrogate: Any, source: Any, count: int, rng: np.random.Generator) ->
         values = {n: np.concatenate(each.values) for n, each in posterior.items()}
         rows = rng.permutation(len(next(iter(values.values()))))[:count]
         values = {name: each[rows] for name, each in values.items()}
+        values |= {n: expanded(source, n, values[weights_name(n)]) for n in field_names(source)}
     if missing := [name for name in surrogate.parameters if name not in values]:
         raise ValueError(
             f"the surrogate needs {listing(missing)}; the source has {listing(values)}."

@@ -9,16 +9,23 @@ from forward import progress
 from forward.arrays import Array, Indices
 from inverse.budget import Stalled
 from inverse.points import Points
+from inverse.samplers.adaptation import adapted, merged
 from inverse.samplers.draws import MIN_ESS_PER_CHAIN, SLOW_MIXING, Draws, collect
-from inverse.samplers.kernel import Sampler, Stats
+from inverse.samplers.kernel import SCORES, Sampler, Stats
 from inverse.samplers.mixture import Mixture, jump
 from inverse.targets import Target
 
 _WARM_UP_WINDOWS = (24, 48, 96, 192, 384, 768, 1536, 3072)
+_RARELY = 0.2
 
 
 class Chains:
-    """Chains that start from tempered particles and are warmed up on construction.
+    """Chains that start from particles and are warmed up on construction.
+
+    Args:
+        guide: a first fit, for particles that are not yet draws of the target. There is then one
+            for each chain, with those of one peak together, so that R-hat sees whether they cross.
+        ess: what will be asked for. Before a long run, a guide is worth improving for longer.
 
     Attributes:
         points: where each chain stands.
@@ -26,33 +33,56 @@ class Chains:
     """
 
     def __init__(
-        self, target: Target, sampler: Sampler, particles: Points, rng: np.random.Generator
+        self,
+        target: Target,
+        sampler: Sampler,
+        particles: Points,
+        rng: np.random.Generator,
+        guide: Mixture | None = None,
+        ess: float = 0,
     ) -> None:
-        self.target, self._rng = target, rng
+        self.target, self._rng, self._jumping = target, rng, True
         self.kernel = sampler.kernel(target)
         count = sum(map(len, self.kernel.turns))
-        self.points = particles[rng.choice(len(particles), count, replace=count > len(particles))]
+        few = count > len(particles)
+        self.points = particles if guide else particles[rng.choice(len(particles), count, few)]
         self._unused = self.points[:0]
-        seen = particles.z
+        self.mixture = guide or Mixture.fit(particles.z, rng)
+        enough = max(MIN_ESS_PER_CHAIN * count, min(ess / 10, 500) if guide else 0)
         with progress.bar("warm-up", None) as bar:
             for window in _WARM_UP_WINDOWS:
-                self.mixture = Mixture.fit(seen, rng)
                 self.kernel, self.points = self.kernel.tuned(self.points, self.mixture, rng)
                 steps = []
                 for _ in range(window):
-                    steps.append(self.step())
+                    steps.append(self.step(scores=True))
                     bar.update()
                 pilot = Draws.from_steps(target, steps)
-                if pilot.ess >= MIN_ESS_PER_CHAIN * count:
+                settled = not guide or window > _WARM_UP_WINDOWS[0]
+                if settled and pilot.ess >= enough:
                     self.autocorrelation_time = len(pilot.points) / pilot.ess
                     return
-                seen = np.vstack([particles.z, pilot.points.z])
+                if guide:
+                    self._adapt(pilot)
+                else:
+                    self.mixture = Mixture.fit(np.vstack([particles.z, pilot.points.z]), rng)
         raise Stalled(
             f"{count} chains gave an ESS of {pilot.ess:.0f} in {window} steps. {SLOW_MIXING}"
         )
 
+    def _adapt(self, pilot: Draws) -> None:
+        stats = pilot.stats
+        z, scores = stats[SCORES].swapaxes(0, 1) if SCORES in stats else (pilot.points.z, None)
+        jumped = stats["jump_acceptance_rate"].reshape(len(self.points), -1) > 0
+        distinct = merged(self.mixture, pilot.points.z.reshape(*jumped.shape, -1), jumped)
+        self.mixture = adapted(distinct, z, scores, max(pilot.ess, len(self.points)))
+        # About a single peak in many dimensions, jumps are paid for and seldom taken.
+        self._jumping = jumped.mean() > _RARELY or len(self.mixture.weights) > 1
+
     def transition(self, points: Points, others: Array) -> tuple[Points, Stats]:
         """The kernel's move between two jumps. Reading the same both ways makes it reversible."""
+        if not self._jumping:
+            points, stats = self.kernel.move(points, others, self._rng)
+            return points, stats | {"jump_acceptance_rate": np.zeros(len(points))}
         points, first = jump(self.target, points, self.mixture, self._rng)
         points, stats = self.kernel.move(points, others, self._rng)
         points, second = jump(self.target, points, self.mixture, self._rng)
@@ -68,10 +98,10 @@ class Chains:
         order = np.argsort(np.concatenate(self.kernel.turns))
         return {name: np.concatenate([each[name] for each in gathered])[order] for name in stats}
 
-    def step(self) -> tuple[Points, Stats]:
+    def step(self, *, scores: bool = False) -> tuple[Points, Stats]:
         """One transition of every chain."""
         stats = self.take_turns(lambda turn, others: self.transition(self.points[turn], others))
-        return self.points, stats
+        return self.points, {key: each for key, each in stats.items() if scores or key != SCORES}
 
     def converge(self, ess: float, keep: Callable[[Draws], None]) -> Draws:
         """New draws that meet the stopping rule."""

@@ -11,13 +11,15 @@ from forward import engine
 from forward.arrays import Array, Indices
 from forward.engine import Tensor, tf, tfp
 from inverse.points import Points
-from inverse.samplers.kernel import REPLICATES, Stats
+from inverse.samplers.kernel import SCORES, Stats, require_chains, usual_chains
 from inverse.samplers.mixture import Mixture
 from inverse.targets import Target
 
 _TUNING_MOVES = 12
 _FEW_LEAPFROGS = 3
 _MAX_LEAPFROGS = 128
+# With the random lengths and steps, this makes a quarter of an orbit in the widest direction.
+_TRAJECTORY = 3.6
 _DIVERGENT_ENERGY = 1000
 _NOWHERE = np.float64(-1e300)
 
@@ -35,19 +37,17 @@ class HMC:
     target_acceptance: float = 0.8
 
     def __post_init__(self) -> None:
-        if self.chains is not None and (self.chains < 1 or self.chains % REPLICATES):
-            raise ValueError(f"chains is {self.chains}; expected a multiple of {REPLICATES}.")
+        require_chains(self.chains)
         if not 0 < self.target_acceptance < 1:
             raise ValueError(f"target_acceptance is {self.target_acceptance}; expected 0 to 1.")
 
     def kernel(self, target: Target) -> "_Kernel":
         """An untuned kernel for this target."""
         dimension = target.problem.unknowns.dimension
-        transition = functools.partial(_transition, target.log_density)
         return _Kernel(
             target=target,
-            program=engine.compiled(transition, calls_host=not target.cheap),
-            turns=[np.arange(self.chains or (engine.BLOCK if target.cheap else 16))],
+            program=target.compiled(_transition),
+            turns=[np.arange(self.chains or usual_chains(target))],
             target_acceptance=self.target_acceptance,
             metric=np.eye(dimension),
             step_size=dimension**-0.25,
@@ -61,8 +61,11 @@ def _transition(
     step_sizes: Tensor,
     leapfrogs: Tensor,
     seed: Tensor,
-) -> tuple[Tensor, Tensor]:
-    """One transition of every chain, in coordinates that the metric whitens."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """One transition of every chain, in coordinates that the metric whitens.
+
+    Returns the new coordinates, the log of the acceptance ratio, and the whitened gradient.
+    """
 
     def position(offset: Tensor) -> Tensor:
         return z + tf.matmul(offset, metric, transpose_b=True)
@@ -84,8 +87,10 @@ def _transition(
     )
     # Where the gradient is not finite, stage 0 fails, and stage 1 has nothing to compare with.
     sound = results.log_accept_ratio < -_NOWHERE / 2
-    return position(tf.where(sound[:, None], offset, start)), tf.where(
-        sound, results.log_accept_ratio, _NOWHERE
+    return (
+        position(tf.where(sound[:, None], offset, start)),
+        tf.where(sound, results.log_accept_ratio, _NOWHERE),
+        results.accepted_results.grads_target_log_prob[0],
     )
 
 
@@ -105,7 +110,7 @@ class _Kernel:
         leapfrogs = rng.integers((self.leapfrogs + 1) // 2, self.leapfrogs + 1)
         step_sizes = self.step_size * np.exp(rng.uniform(-1, 0, (len(points), 1)))
         self.target.charge_gradients(len(points) * int(leapfrogs + 1))
-        z, log_ratio = self.program(
+        z, log_ratio, gradient = self.program(
             points.z, self.metric, step_sizes, np.array(leapfrogs, np.int32), engine.seed(rng)
         )
         log_ratio = np.nan_to_num(log_ratio, nan=-np.inf)
@@ -114,6 +119,7 @@ class _Kernel:
             "diverging": log_ratio < -_DIVERGENT_ENERGY,
             "step_size": step_sizes[:, 0],
             "n_steps": np.full(len(points), leapfrogs),
+            SCORES: np.stack([z, np.nan_to_num(gradient) @ self._whitener], axis=1),
         }
         return self.target.evaluate(z), stats
 
@@ -122,13 +128,15 @@ class _Kernel:
     ) -> tuple["_Kernel", Points]:
         kernel = replace(self, metric=mixture.local_factor(), leapfrogs=_FEW_LEAPFROGS, warm=True)
         for move in range(_TUNING_MOVES):
+            kernel = kernel._reaching(mixture.reach)
             points, stats = kernel.move(points, points.z[:0], rng)
             excess = stats["acceptance_rate"].mean() - self.target_acceptance
             # A divergence marks a place too narrow for the step, however good the mean acceptance.
             change = min(excess, -0.15) if stats["diverging"].any() else excess
             kernel = replace(kernel, step_size=kernel.step_size * np.exp(change * 2 * 0.9**move))
-        if not self.warm:
-            return kernel, points  # most often, short trajectories and the jumps are enough
+        if not self.warm or mixture.reach:
+            # Most often, short trajectories and the jumps are enough.
+            return kernel._reaching(mixture.reach), points
 
         pace, points = kernel._pace(points, rng)
         while 2 * kernel.leapfrogs <= _MAX_LEAPFROGS:
@@ -138,6 +146,17 @@ class _Kernel:
                 break
             kernel, pace = longer, longer_pace
         return kernel, points
+
+    @functools.cached_property
+    def _whitener(self) -> Array:
+        return np.linalg.inv(self.metric)
+
+    def _reaching(self, reach: float | None) -> "_Kernel":
+        """With trajectories that cross the widest direction, if its width is known."""
+        if reach is None:
+            return self
+        needed = _TRAJECTORY * reach / self.step_size
+        return replace(self, leapfrogs=int(np.clip(needed, 2, _MAX_LEAPFROGS)))
 
     def _pace(self, points: Points, rng: np.random.Generator) -> tuple[float, Points]:
         """The squared jump per gradient, in units of each coordinate's spread."""

@@ -5,6 +5,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from forward import engine
 from forward.arrays import Array, Indices
 from inverse.points import Points
 from inverse.samplers.mixture import Mixture
@@ -14,6 +15,19 @@ type Stats = dict[str, Array]
 
 REPLICATES = 4
 """Chains are stored in this many groups that never interact, and R-hat compares the groups."""
+SCORES = "scores"
+"""A statistic for warm-up alone: each chain's coordinates and its gradient there, (chains, 2, d)."""
+
+
+def usual_chains(target: Target) -> int:
+    """A compiled batch, or fewer where each step is a full solve."""
+    return engine.BLOCK if target.cheap else 16
+
+
+def require_chains(chains: int | None) -> None:
+    """Refuse a number that the replicates cannot share."""
+    if chains is not None and (chains < 1 or chains % REPLICATES):
+        raise ValueError(f"chains is {chains}; expected a multiple of {REPLICATES}.")
 
 
 class Kernel(Protocol):

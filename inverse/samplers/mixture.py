@@ -23,11 +23,13 @@ _POINTS_PER_DIMENSION = 20
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """Student-t components with weights (k,), centres (k, d) and Cholesky factors (k, d, d)."""
+    """Student-t components with weights (k,), centres (k, d) and covariance factors (k, d, d)."""
 
     weights: Array
     centres: Array
     factors: Array
+    reach: float | None = None
+    """How many times wider than this fit the draws are, in any coordinate, if that is known."""
 
     @classmethod
     def fit(cls, z: Array, rng: np.random.Generator) -> "Mixture":
@@ -76,7 +78,7 @@ class Mixture:
         """Independent draws, with every component `inflation` times as wide."""
         component = rng.choice(len(self.weights), count, p=self.weights)
         radii = inflation * np.sqrt(self.dof / rng.chisquare(self.dof, count))
-        return self.centres[component] + self._offsets(component, radii, rng)
+        return self.centres[component] + self.offsets(component, radii, rng)
 
     def nearby(self, z: Array, step: float, rng: np.random.Generator) -> Array:
         """A Crank-Nicolson step of size in (0, 1], which is reversible under the mixture."""
@@ -86,9 +88,10 @@ class Mixture:
         radii = step * np.sqrt((self.dof + square) / rng.chisquare(self.dof + z.shape[1], len(z)))
         centres = self.centres[component]
         kept: Array = centres + np.sqrt(1 - step**2) * (z - centres)
-        return kept + self._offsets(component, radii, rng)
+        return kept + self.offsets(component, radii, rng)
 
-    def _offsets(self, component: Indices, radii: Array, rng: np.random.Generator) -> Array:
+    def offsets(self, component: Indices, radii: Array, rng: np.random.Generator) -> Array:
+        """Normal draws about zero with these components' covariances, times the radii."""
         normal = rng.standard_normal((len(radii), self.centres.shape[1])) * radii[:, None]
         offsets: Array = (normal @ self.factors.transpose(0, 2, 1))[
             component, np.arange(len(radii))
@@ -99,10 +102,14 @@ class Mixture:
         """Weighted log-densities and squared Mahalanobis distances, shape (components, n)."""
         white = (z - self.centres[:, None]) @ self._whiteners
         squares = np.einsum("knd,knd->kn", white, white)
-        heights = np.log(self.weights) - np.linalg.slogdet(self.factors)[1]
+        heights = np.log(self.weights) - self._log_volumes
         return heights[:, None] - (self.dof + z.shape[1]) / 2 * np.log1p(
             squares / self.dof
         ), squares
+
+    @functools.cached_property
+    def _log_volumes(self) -> Array:
+        return np.linalg.slogdet(self.factors)[1]
 
     @functools.cached_property
     def _whiteners(self) -> Array:

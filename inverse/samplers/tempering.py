@@ -23,6 +23,8 @@ class Ladder:
 
     stages: list[Points]
     log_evidence: float
+    guide: Mixture | None = None
+    """The fit that the last stage was drawn from, where it was not tempered."""
 
     @property
     def posterior(self) -> Points:

@@ -1,5 +1,6 @@
 """Stochastic gradient descent, compiled in runs of many steps, for all members at once."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -73,48 +74,37 @@ def minimise(
     relative_rates: Sequence[float] | None = None,
     held_out_error: Callable[[Weights], Tensor] | None = None,
     watch: Watch | None = None,
+    room: int = 0,
 ) -> tuple[Tensor, ...]:
     """The trained weights; with a `held_out_error` per member, each member's best.
 
     Args:
         data: arrays with one row per sample. Each member draws its own batches.
         optimisers: one per array of weights.
+        room: the data are padded to this many rows, so that a later call with more of them, and
+            the same loss and optimisers, compiles nothing.
     """
     weights, members, samples = tuple(weights), len(weights[0]), len(data[0])
-    factors = [np.float32(each) for each in relative_rates or [1] * len(weights)]
-    decay = np.float32(training.weight_decay)
-
-    def run(start: Any, data: Sequence[Tensor], plan: Sequence[Tensor]) -> Any:
-        def step(index: Tensor, weights: Weights, states: Any) -> tuple[Any, ...]:
-            rows, rate, count, seed = (tf.gather(each, index) for each in plan)
-            batch = [tf.gather(array, rows) for array in data]
-            _, gradients = tfp.math.value_and_gradient(
-                lambda *arrays: loss(arrays, batch, seed), weights
-            )
-            moves = [
-                o.step(s, g, count) for o, s, g in zip(optimisers, states, gradients, strict=True)
-            ]
-            moved = (
-                array - rate * factor * (direction + decay * array)
-                for array, factor, (direction, _) in zip(weights, factors, moves, strict=True)
-            )
-            return index + 1, tuple(moved), tuple(state for _, state in moves)
-
-        return tf.while_loop(lambda index, *_: index < _STEPS_PER_RUN, step, (np.int32(0), *start))[
-            1:
-        ]
-
-    program = engine.compiled(run)
+    factors = tuple(np.float32(each) for each in relative_rates or [1] * len(weights))
+    program = _descent(loss, tuple(optimisers), factors, np.float32(training.weight_decay))
+    data = engine.resident(
+        tuple(x if room <= samples else np.resize(x, (room, *x.shape[1:])) for x in data)
+    )
     states = tuple(each.start(array) for each, array in zip(optimisers, weights, strict=True))
     best, least, improved_at = weights, np.full(members, np.inf), 0
     total = training.steps + -training.steps % _STEPS_PER_RUN
     with progress.bar("training", total) as bar:
         for counts in np.arange(1, total + 1, dtype=np.float32).reshape(-1, _STEPS_PER_RUN):
             rates = np.minimum(counts / _WARM_UP_STEPS, 1) * (1 - counts / total)
-            rows = _batches(samples, training.batch_size, members, rng)
+            rows = _batches(
+                samples,
+                training.batch_size if room else min(training.batch_size, samples),
+                members,
+                rng,
+            )
             seeds = np.stack([engine.seed(rng) for _ in counts])
             plan = rows, np.float32(training.learning_rate) * rates, counts, seeds
-            weights, states = program((weights, states), tuple(data), plan)
+            weights, states = program((weights, states), data, plan)
             if not all(np.isfinite(array).all() for array in weights):
                 raise FloatingPointError(
                     f"training diverged by step {counts[-1]:.0f}; lower the learning_rate "
@@ -139,9 +129,38 @@ def minimise(
     return best if held_out_error else weights
 
 
+@functools.lru_cache(maxsize=1)
+def _descent(
+    loss: Loss, optimisers: Sequence[Optimiser], factors: Sequence[Tensor], decay: Tensor
+) -> Callable[..., Any]:
+    """One compiled run of steps, from the weights and states, the data, and a plan for each step."""
+
+    def run(start: Any, data: Sequence[Tensor], plan: Sequence[Tensor]) -> Any:
+        def step(index: Tensor, weights: Weights, states: Any) -> tuple[Any, ...]:
+            rows, rate, count, seed = (tf.gather(each, index) for each in plan)
+            batch = [tf.gather(array, rows) for array in data]
+            _, gradients = tfp.math.value_and_gradient(
+                lambda *arrays: loss(arrays, batch, seed), weights
+            )
+            moves = [
+                o.step(s, g, count) for o, s, g in zip(optimisers, states, gradients, strict=True)
+            ]
+            moved = (
+                array - rate * factor * (direction + decay * array)
+                for array, factor, (direction, _) in zip(weights, factors, moves, strict=True)
+            )
+            return index + 1, tuple(moved), tuple(state for _, state in moves)
+
+        _, *end = tf.while_loop(
+            lambda index, *_: index < _STEPS_PER_RUN, step, (np.int32(0), *start)
+        )
+        return end
+
+    return engine.compiled(run)
+
+
 def _batches(samples: int, size: int, members: int, rng: np.random.Generator) -> Tensor:
     """Row indices (steps, members, size), from fresh shuffles of the samples."""
-    size = min(size, samples)
     needed = _STEPS_PER_RUN * size
     shuffles = np.tile(np.arange(samples, dtype=np.int32), (members, -(-needed // samples), 1))
     rows = rng.permuted(shuffles, axis=2).reshape(members, -1)[:, :needed]

@@ -35,7 +35,7 @@ class Certificate:
     def of(cls, projection: Projection) -> "Certificate | None":
         """The certificate, if the model's terms allow one."""
         if not projection.model.semidefinite:
-            progress.say("The model has a term that is not semidefinite, so no bound is certified.")
+            progress.say("A term is not symmetric and semidefinite, so no bound is certified.")
             return None
         readout = projection.model.system.readout
         functionals = np.stack([readout @ row for row in projection.residual_basis])
@@ -53,14 +53,15 @@ class Certificate:
         for block in np.split(values, range(rows, len(values), rows)):
             theta, coordinates = coefficients(block), equations.solve(block)[..., None]
             matrices, images = galerkin.assembled(theta.T, np)[0].T, np.tensordot(theta, terms, 1)
+            load = residual.right_side(block)[..., None]
             adjoints = np.linalg.solve(matrices, system.readout.T)
-            primal = np.linalg.norm(residual.load[:, None] - images @ coordinates, axis=1)
+            primal = np.linalg.norm(load - images @ coordinates, axis=1)
             dual = np.linalg.norm(self.functionals - images @ adjoints, axis=1)
-            seen = (system.load[:, None] - matrices @ coordinates).mT @ adjoints
+            seen = (system.right_side(block)[..., None] - matrices @ coordinates).mT @ adjoints
             ratios = theta / coefficients(self.reference)
             low, high = ratios.min(axis=1, keepdims=True), ratios.max(axis=1, keepdims=True)
             # The residual basis drops directions that it cannot tell from round-off.
-            slack = 10 * IN_SPAN * high / low * np.linalg.norm(residual.load)
+            slack = 10 * IN_SPAN * high / low * np.linalg.norm(load, axis=-2)
             product = (primal + slack) * np.hypot(dual, self.remainders)
             rounding = slack * np.linalg.norm(self.functionals, axis=0)
             bounds.append(abs(seen[:, 0]) + (product + rounding) / low)

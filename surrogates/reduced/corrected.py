@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from forward import engine
-from forward.arrays import Bounds
+from forward.arrays import Bounds, columns
 from forward.engine import Tensor, tf
 from forward.functions import Moments, TensorModel
-from forward.model import domain_of, valid_batch
+from forward.model import Shaped, domain_of, shapes_of, valid_batch
 from forward.names import require_known
 from forward.running.executors import Executor
 from forward.running.store import Location
@@ -26,7 +26,7 @@ _USUAL_INPUTS = INPUTS[:2]
 
 
 @dataclass(eq=False)
-class CorrectedModel(TensorModel):
+class CorrectedModel(Shaped, TensorModel):
     """Its stated error is what the network misses, calibrated on held-out runs."""
 
     reduced: Reduced
@@ -39,13 +39,13 @@ class CorrectedModel(TensorModel):
 
     def __post_init__(self) -> None:
         self.parameters, self.outputs = self.reduced.parameters, self.network.outputs
-        self.domain = domain_of(self.reduced)
+        self.domain, self.shapes = domain_of(self.reduced), shapes_of(self.reduced)
 
     def moments(self, parameters: Mapping[str, Tensor]) -> Moments:
         state = self.reduced.state(parameters)
         error = self.network.moments(_features(self.reduced, self.inputs, parameters, state))
-        columns = np.array([self.reduced.outputs.index(name) for name in self.outputs])
-        return Moments(tf.gather(state.outputs, columns, axis=1) + error.mean, error.factor)
+        at = np.array([self.reduced.outputs.index(name) for name in self.outputs])
+        return Moments(tf.gather(state.outputs, at, axis=1) + error.mean, error.factor)
 
 
 def learn_error(
@@ -110,7 +110,7 @@ def _features(
     rom: Reduced, inputs: Sequence[str], parameters: Mapping[str, Tensor], state: ReducedState
 ) -> dict[str, Tensor]:
     features = {
-        "parameters": tf.math.log(tf.stack([parameters[name] for name in rom.parameters], axis=1)),
+        "parameters": tf.math.log(columns(parameters, rom.parameters, tf)),
         "coordinates": state.coordinates,
         "residual": state.residual[:, None],
     }

@@ -1,5 +1,6 @@
-"""The small symmetric system that gives a reduced model's coordinates."""
+"""The small system that gives a reduced model's coordinates."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +28,13 @@ class Equations:
     @classmethod
     def galerkin(cls, system: AffineSystem) -> "Equations":
         """The projected system itself."""
-        return cls(np.stack(system.terms), np.outer(np.eye(len(system.terms))[0], system.load))
+        return cls(np.stack(system.terms), system.loads)
+
+    @functools.cached_property
+    def symmetric(self) -> bool:
+        """Whether the matrix is, as those of least squares always are."""
+        matrix = self.terms.sum(axis=0)
+        return bool(abs(matrix - matrix.T).max() <= 1e-10 * abs(matrix).max())
 
     def assembled(self, theta: Any, xp: Any) -> tuple[Any, Any]:
         """Matrices (size, size, n) and loads (size, n) for θ (terms, n), in NumPy or ``tf``."""
@@ -46,14 +53,17 @@ class Equations:
 
     def solve(self, values: Array) -> Array:
         """The coordinates (n, size) at rows of parameter values."""
-        from scipy.linalg.lapack import dposv
+        from scipy.linalg.lapack import dgesv, dposv
 
         weights = self._weights(coefficients(values).T, np).T
         coordinates = weights @ self.loads
         for start in range(0, len(values), _CACHED_ROWS):
             matrices = np.tensordot(weights[start : start + _CACHED_ROWS], self.terms, 1)
             for row, matrix in enumerate(matrices, start):
-                _, solution, failed = dposv(matrix.T, coordinates[row], lower=1, overwrite_a=1)
+                if self.symmetric:
+                    _, solution, failed = dposv(matrix.T, coordinates[row], lower=1, overwrite_a=1)
+                else:
+                    *_, solution, failed = dgesv(matrix, coordinates[row])
                 coordinates[row] = np.nan if failed else solution
         return coordinates
 

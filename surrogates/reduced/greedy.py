@@ -1,14 +1,15 @@
 """Model-constrained adaptive sampling: solve where the reduced model is worst, and repeat."""
 
+import math
 from typing import Any, Literal
 
 import numpy as np
 
 from forward import progress
 from forward.affine import AffineModel
-from forward.arrays import Array, Bounds
+from forward.arrays import Array, Bounds, split
 from forward.burgers.model import Burgers
-from forward.model import Model
+from forward.model import Model, shapes_of
 from forward.names import require_exactly
 from forward.outcomes import Run
 from forward.running.runner import Runner
@@ -72,9 +73,7 @@ def greedy_basis(
     runner = store if isinstance(store, Runner) else Runner(model, store)
 
     def solve(values: Array) -> Run:
-        return runner.runs(dict(zip(model.parameters, values[:, None], strict=True)), fields=True)[
-            0
-        ]
+        return runner.runs(split(values[None], shapes_of(model)), fields=True)[0]
 
     box, rng = _log_box(model, bounds), np.random.default_rng(seed)
     centre = np.exp(box.mean(axis=1))
@@ -118,5 +117,6 @@ def _log_box(model: Model, bounds: Bounds) -> Array:
             raise ValueError(
                 f"{name!r} has bounds ({low:g}, {high:g}); expected 0 <= low <= high < inf."
             )
+    box = box.repeat([math.prod(shapes_of(model)[name]) for name in model.parameters], axis=0)
     # The matrix is singular at zero itself.
     return np.log(np.where(box > 0, box, 1e-3 * box[:, 1:]))

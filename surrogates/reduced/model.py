@@ -1,5 +1,6 @@
 """The online side of a reduced basis: tensor code whose cost does not depend on the mesh."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -7,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from forward.affine import AffineSystem
-from forward.arrays import Array, Bounds
+from forward.arrays import Array, Bounds, Shapes, columns
 from forward.engine import Tensor, tf
 from forward.functions import Moments, TensorModel
-from forward.linalg import solve_positive
-from forward.model import valid_batch
+from forward.linalg import solve_positive, solve_rows
+from forward.model import Shaped, valid_batch
 from forward.snapshots.container import Snapshots
 from forward.threads import one_thread
 from surrogates.protocol import ReducedState
@@ -25,7 +26,7 @@ _REFINEMENT_GAIN = 1000
 
 
 @dataclass(eq=False)
-class ReducedModel(TensorModel):
+class ReducedModel(Shaped, TensorModel):
     """The projection of a model onto a few of its solutions.
 
     Its error covariance takes its size from the residual at each parameter value, and its shape
@@ -46,6 +47,7 @@ class ReducedModel(TensorModel):
     certificate: Certificate | None = field(default=None, repr=False)
     projection: Projection | None = field(default=None, repr=False, metadata={"saved": False})
     """The mesh-sized part, which only refinement needs."""
+    shapes: Shapes = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(
@@ -64,6 +66,7 @@ class ReducedModel(TensorModel):
             projection.least_squares,
             Certificate.of(projection),
             projection,
+            projection.model.shapes,
         )
 
     @property
@@ -83,14 +86,20 @@ class ReducedModel(TensorModel):
 
     def state(self, parameters: Mapping[str, Tensor]) -> ReducedState:
         system, residual = self.system, self.residual
-        values = [parameters[name] for name in self.parameters]
-        theta = tf.stack([tf.ones_like(values[0]), *values])
-        coordinates, _ = solve_positive(*self._equations.assembled(theta, tf))
+        values = tf.transpose(columns(parameters, self.parameters, tf))
+        theta = tf.concat([tf.ones_like(values[:1]), values], axis=0)
+        matrices, loads = self._equations.assembled(theta, tf)
+        if self._equations.symmetric:
+            coordinates, _ = solve_positive(matrices, loads)
+        else:
+            coordinates = solve_rows(tf.transpose(matrices, (1, 0, 2)), loads)
 
         products = tf.reshape(
             theta[:, None] * coordinates[None], (len(system.terms) * self.size, -1)
         )
         misfit = residual.load[:, None] - tf.matmul(np.hstack(residual.terms), products)
+        if residual.load_slopes is not None:
+            misfit += tf.matmul(residual.load_slopes.T, values)
         # The tiny term keeps the gradient finite at a snapshot, where the residual vanishes.
         norm = tf.sqrt(tf.reduce_sum(misfit**2, axis=0) + np.float64(1e-300))
         outputs = tf.matmul(system.readout, coordinates)
@@ -111,7 +120,7 @@ class ReducedModel(TensorModel):
         if self.certificate is None:
             raise ValueError(
                 "this reduced model has no certificate: its model has a term that is not "
-                "semidefinite, or its file is of format 1 and it must be built again."
+                "symmetric and semidefinite, or its file is of format 1. Build it again."
             )
         values = self._values(parameters)
         return self.certificate.bound(self.system, self.residual, self._equations, values)
@@ -119,7 +128,7 @@ class ReducedModel(TensorModel):
     def _values(self, parameters: Mapping[str, ArrayLike]) -> Array:
         return np.column_stack(list(valid_batch(self, parameters).values()))
 
-    @property
+    @functools.cached_property
     def _equations(self) -> Equations:
         return self.least_squares or Equations.galerkin(self.system)
 
@@ -129,7 +138,7 @@ class ReducedModel(TensorModel):
         projection = self.projection
         if projection is None or projection.model.field not in runs.fields:
             return self
-        values = np.column_stack([runs.parameters[name] for name in self.parameters])
+        values = columns(runs.parameters, self.parameters)
         states = runs.fields[projection.model.field]
         truth = (projection.model.system.readout @ states.T).T
 
@@ -143,10 +152,10 @@ class ReducedModel(TensorModel):
                 break
             worst = np.argmax(remaining)
             projection = projection.extended(values[worst], states[worst])
-        reached = np.quantile(values, [0, 1], axis=0).T.tolist()
         bounds = {
-            name: (min(self.bounds[name][0], low), max(self.bounds[name][1], high))
-            for name, (low, high) in zip(self.parameters, reached, strict=True)
+            name: (min(low, float(at.min())), max(high, float(at.max())))
+            for name, (low, high) in self.bounds.items()
+            for at in [runs.parameters[name]]
         }
         return ReducedModel.of(
             projection, bounds, self.full_solves + len(runs), self.adjoint_solves

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forward.arrays import Array, Bounds
+from forward.arrays import Array, Bounds, split
 from surrogates.reduced.model import ReducedModel
 from surrogates.reduced.projection import Projection
 from surrogates.reduced.reduction import FullSolve, Trial
@@ -74,9 +74,10 @@ def _residual_bound(projection: Projection, logarithms: Array) -> tuple[float, A
     values = np.exp(logarithms)
     coordinates, slopes = projection.equations.linearised(values)
     matrix = projection.residual.matrix(values)
-    residual = projection.residual.load - matrix @ coordinates
+    residual = projection.residual.right_side(values) - matrix @ coordinates
     square = residual @ residual + 1e-300
     direct = np.array([residual @ term @ coordinates for term in projection.residual.terms[1:]])
+    direct -= projection.residual.loads[1:] @ residual
     gradient = -(direct + residual @ matrix @ slopes) * values / square
 
     log_ratios = logarithms - np.log(projection.reference)
@@ -88,11 +89,11 @@ def _true_error(
     projection: Projection, trials: list[Trial], logarithms: Array
 ) -> tuple[float, Array]:
     """The length of the output error, for one full solve, which is added to `trials`."""
-    values, full, readout = np.exp(logarithms), projection.model.system, projection.system.readout
-    solve = projection.model.factorise(values)
-    state, (coordinates, slopes) = solve(full.load), projection.equations.linearised(values)
-    error = full.readout @ state - readout @ coordinates
+    values, model, readout = np.exp(logarithms), projection.model, projection.system.readout
+    run, gradients = model.linearised(split(values, model.shapes))
+    coordinates, slopes = projection.equations.linearised(values)
+    error = run.outputs - readout @ coordinates
     square = error @ error + 1e-300
-    trials.append(Trial(np.sqrt(square), values, state))
-    gradient = full.gradients(solve, state, error[None] @ full.readout)[0]
+    trials.append(Trial(np.sqrt(square), values, run.fields[model.field]))
+    gradient = gradients(error[None])[0]
     return 0.5 * np.log(square), (gradient - error @ readout @ slopes) * values / square

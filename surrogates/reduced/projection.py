@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forward.affine import AffineModel, AffineSystem, Matrix, Solve
+from forward.affine import AffineModel, AffineSystem, Matrix
 from forward.arrays import Array
+from forward.factorisation import Solve, SparseSolver
 from surrogates.reduced.equations import Equations
 
 # What is left of a vector below this share of its length is round-off, not a new direction.
@@ -44,11 +45,21 @@ class Projection:
     @classmethod
     def at(cls, model: AffineModel, reference: Array, least_squares: bool) -> "Projection":
         """The one-vector basis from the solution at `reference`, for one full solve."""
-        full = model.system
-        energy, riesz = full.matrix(reference), model.factorise(reference, keep=True)
-        state = riesz(full.load)
-        nothing = np.empty((0, len(state)))
-        residual_basis, load = _extend(nothing, state[None], energy)
+        full, energy = model.system, model.energy(reference)
+        if energy is None:
+            raise TypeError(
+                "a reduced basis needs a matrix whose symmetric part is positive, which a saddle "
+                "point or a wave has not. Leave the choice of a surrogate to inverse.sample."
+            )
+        energy = energy.tocsr().sorted_indices()
+        riesz = SparseSolver(energy).factorise(energy.data)
+        state = (riesz if model.symmetric else model.factorise(reference))(
+            full.right_side(reference)
+        )
+        nothing, varies = np.empty((0, len(state))), full.load_slopes is not None
+        representers = riesz(full.loads if varies else full.load[None])
+        residual_basis, loads = _extend(nothing, representers, energy)
+        empty = [np.empty((len(loads), 0))] * len(full.terms)
         no_outputs = np.empty((len(model.outputs), 0))
         functionals = (unit @ full.readout for unit in np.eye(len(model.outputs)))
         pairs = len(full.terms) ** 2
@@ -63,7 +74,7 @@ class Projection:
             trained_at=np.empty((0, len(reference))),
             snapshots=np.empty((0, 0)),
             residual_basis=residual_basis,
-            residual=AffineSystem([np.empty((1, 0))] * len(full.terms), load[:, 0], None),
+            residual=AffineSystem(empty, loads[:, 0], None, loads.T[1:] if varies else None),
             output_norms=np.sqrt([functional @ riesz(functional) for functional in functionals]),
             least_squares=normal if least_squares else None,
         ).extended(reference, state)
@@ -86,20 +97,24 @@ class Projection:
         full = self.model.system
         images = np.stack([term @ basis[-1] for term in full.terms])
         terms = list(map(_with_column, self.system.terms, images @ basis.T))
-        for term in terms:
-            term[-1] = term[:, -1]
-        representers = np.stack([self.riesz(image) for image in images])
-        residual_basis, columns = _extend(self.residual_basis, representers, self.energy)
+        for term, whole in zip(terms, full.terms, strict=True):
+            term[-1] = term[:, -1] if self.model.symmetric else basis @ (whole.T @ basis[-1])
+        residual_basis, columns = _extend(self.residual_basis, self.riesz(images), self.energy)
+        slopes = residual_slopes = None
+        if full.load_slopes is not None:
+            slopes = full.load_slopes @ basis.T
+            residual_slopes = _padded(self.residual.loads[1:].T, len(columns)).T
+        residual_load = _padded(self.residual.load, len(columns))
         residual_terms = list(map(_with_column, self.residual.terms, columns.T))
         readout = np.column_stack([self.system.readout, full.readout @ basis[-1]])
         return dataclasses.replace(
             self,
             basis=basis,
-            system=AffineSystem(terms, basis @ full.load, readout),
+            system=AffineSystem(terms, basis @ full.load, readout, slopes),
             trained_at=np.vstack([self.trained_at, values]),
             snapshots=_with_column(self.snapshots, coordinates),
             residual_basis=residual_basis,
-            residual=AffineSystem(residual_terms, _padded(self.residual.load, len(columns)), None),
+            residual=AffineSystem(residual_terms, residual_load, None, residual_slopes),
             least_squares=self.least_squares and _bordered(self.least_squares, full, basis, images),
         )
 
@@ -109,7 +124,7 @@ class Projection:
 
     def residual_at(self, values: Array, coordinates: Array) -> Array:
         """A short vector whose length is the dual norm of the full residual."""
-        return self.residual.load - self.residual.matrix(values) @ coordinates
+        return self.residual.right_side(values) - self.residual.matrix(values) @ coordinates
 
     def held_out_errors(self) -> Array:
         """Each snapshot's output error on the span of the others, per unit of residual.
@@ -130,15 +145,12 @@ class Projection:
 
 
 def _bordered(normal: Equations, full: AffineSystem, basis: Array, images: Array) -> Equations:
-    """The normal equations, whose terms are Φᵀ A_p A_q Φ, with the last basis vector added."""
-    columns = np.stack([basis @ (term @ images.T) for term in full.terms]).transpose(0, 2, 1)
+    """The normal equations, whose terms are Φᵀ A_pᵀ A_q Φ, with the last basis vector added."""
+    columns = np.stack([basis @ (term.T @ images.T) for term in full.terms]).transpose(0, 2, 1)
     terms = np.pad(normal.terms, ((0, 0), (0, 1), (0, 1)))
     terms[:, :, -1] = columns.reshape(len(terms), -1)
     terms[:, -1] = columns.swapaxes(0, 1).reshape(len(terms), -1)
-    # θ₀ is one, so the first products are the coefficients themselves.
-    return Equations(
-        terms, np.column_stack([normal.loads, _padded(images @ full.load, len(terms))])
-    )
+    return Equations(terms, np.column_stack([normal.loads, (images @ full.loads.T).ravel()]))
 
 
 def _extend(rows: Array, vectors: Array, energy: Matrix) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import forward
 from forward.affine import AffineModel, AffineSystem
-from forward.fin.assembly import assemble
+from forward.fin.forms import fin_on
 
 K = {"k1": 0.4, "k2": 0.6, "k3": 0.8, "k4": 1.2, "k5": 1.0}
 conductivities = st.lists(st.floats(0.01, 100), min_size=5, max_size=5)
@@ -50,8 +50,8 @@ def test_published_root_temperatures(shared_data):
             assert outputs(forward.ThermalFin(16, biot), k)["root"] == pytest.approx(expected, 1e-3)
         else:
             mesh = np.load(folder / f"mesh_{row['mesh']}.npz")
-            system, *_ = assemble(mesh["xy"], mesh["triangles"].astype(np.int64), biot)
-            root = AffineModel(system, list(K), range(11), "w").evaluate(k)[0, -1]
+            fin = fin_on(mesh["xy"], mesh["triangles"].astype(np.int64), biot, {})
+            root = fin.evaluate(k)[0, -1]
             assert root == pytest.approx(expected, abs=1e-5)
 
 
@@ -126,7 +126,7 @@ def test_a_singular_system_is_an_error_and_not_a_result(fin):
         [0 * fin.system.terms[0], *fin.system.terms[1:]], fin.system.load, fin.system.readout
     )
     with pytest.raises(forward.SolveFailed, match=r"k1=0.4.*did not converge"):
-        AffineModel(insulated, fin.parameters, fin.outputs, "w").evaluate(K)
+        AffineModel(insulated, fin.shapes, fin.outputs, "w").evaluate(K)
 
 
 def test_a_failed_solve_does_not_spoil_the_next(fin):

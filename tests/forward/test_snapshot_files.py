@@ -148,7 +148,7 @@ def test_arrays_with_a_bad_run_name_it():
 def test_dolfinxs_own_series_with_two_functions(tmp_path):
     from dolfinx import io
 
-    from forward.fenics import MPI, fem, mesh
+    from forward.forms.fenics import MPI, fem, mesh
 
     square = mesh.create_unit_square(MPI.COMM_SELF, 2, 2)
     u, w = (fem.Function(fem.functionspace(square, ("Lagrange", 1)), name=name) for name in "uw")

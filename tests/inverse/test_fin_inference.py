@@ -8,7 +8,7 @@ from posteriors import assert_moments
 import forward
 import inverse
 import surrogates
-from forward import cholesky
+from forward import factorisation
 
 
 @pytest.fixture(scope="module")
@@ -18,9 +18,9 @@ def problem():
 
 @pytest.fixture
 def factorisations(monkeypatch):
-    calls, factorise = [], cholesky.SparseCholesky.factorise
+    calls, factorise = [], factorisation.SparseSolver.factorise
     monkeypatch.setattr(
-        cholesky.SparseCholesky, "factorise", lambda *a: calls.append(1) or factorise(*a)
+        factorisation.SparseSolver, "factorise", lambda *a: calls.append(1) or factorise(*a)
     )
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     return calls
@@ -65,7 +65,7 @@ def test_hmc_on_the_solvers_own_adjoint_gradients_matches_quadrature(factorisati
     one = forward.affine.AffineSystem(
         [sum(system.terms[:5]), system.terms[5]], system.load, system.readout
     )
-    model = forward.affine.AffineModel(one, ["k"], fin.outputs, "w")
+    model = forward.affine.AffineModel(one, {"k": ()}, fin.outputs, "w")
     prior, data = (
         inverse.Prior({"k": inverse.Uniform(0.5, 4)}),
         inverse.Observations({"root": 1.2}, 0.1),

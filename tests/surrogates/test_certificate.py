@@ -46,7 +46,7 @@ def test_the_bound_holds_for_random_semidefinite_operators(seed, size):
     roots = [rng.normal(size=(8, rank)) for rank in (8, 3, 4)]
     terms = [sparse.csr_array(root @ root.T) for root in roots]
     system = AffineSystem(terms, rng.normal(size=8), sparse.csr_array(rng.normal(size=(2, 8))))
-    model = AffineModel(system, ["a", "b"], ["y", "z"], "u")
+    model = AffineModel(system, {"a": (), "b": ()}, ["y", "z"], "u")
     reduced = surrogates.greedy_basis(model, dict.fromkeys("ab", (0.1, 10)), size=size, seed=0)
     values = rng.lognormal(0, 2, (20, 2))
     true = [
@@ -58,7 +58,7 @@ def test_the_bound_holds_for_random_semidefinite_operators(seed, size):
 
 def test_an_indefinite_term_gets_no_certificate():
     terms = [sparse.diags_array(each).tocsr() for each in ([5.0, 5, 5], [1.0, -1, 2])]
-    model = AffineModel(AffineSystem(terms, np.ones(3), terms[0][:1]), ["a"], ["y"], "u")
+    model = AffineModel(AffineSystem(terms, np.ones(3), terms[0][:1]), {"a": ()}, ["y"], "u")
     reduced = surrogates.greedy_basis(model, {"a": (0.1, 1)}, size=2, seed=0)
     with pytest.raises(ValueError, match="no certificate"):
         reduced.bound({"a": 0.5})

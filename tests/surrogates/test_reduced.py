@@ -4,7 +4,7 @@ from scipy import optimize, sparse
 
 import forward
 import surrogates
-from forward import cholesky, engine
+from forward import engine, factorisation
 from surrogates.reduced import objectives
 
 BOX = {f"k{j}": (0.1, 10) for j in range(1, 6)}
@@ -45,11 +45,11 @@ def test_is_the_galerkin_projection_and_knows_its_residual(fin, reduced):
 @pytest.mark.parametrize("objective", ["residual", "error"])
 def test_the_error_falls_fast_and_every_solve_is_counted(fin, objective, monkeypatch):
     k, worst, calls = draws(200, 2), [], []
-    factorise = cholesky.SparseCholesky.factorise
+    factorise = factorisation.SparseSolver.factorise
     for size in (8, 16, 28):
         with monkeypatch.context() as patch:
             patch.setattr(
-                cholesky.SparseCholesky, "factorise", lambda *a: calls.append(1) or factorise(*a)
+                factorisation.SparseSolver, "factorise", lambda *a: calls.append(1) or factorise(*a)
             )
             calls.clear()
             reduced = surrogates.greedy_basis(fin, BOX, size=size, seed=0, objective=objective)

@@ -2,12 +2,12 @@
 
 import functools
 import tempfile
+from typing import Any
 
 try:
     import basix.ufl
-    import dolfinx.fem.petsc  # noqa: F401 (makes fem.petsc available)
     import ufl
-    from dolfinx import fem, mesh
+    from dolfinx import fem, geometry, mesh
     from mpi4py import MPI
 except ImportError as error:
     raise ImportError(
@@ -16,7 +16,12 @@ except ImportError as error:
         "conda install -c conda-forge fenics-dolfinx petsc4py mpich"
     ) from error
 
-__all__ = ["MPI", "basix", "fem", "jit_options", "mesh", "ufl"]
+__all__ = ["MPI", "basix", "compiled", "fem", "geometry", "jit_options", "mesh", "ufl"]
+
+
+def compiled(form: Any) -> Any:
+    """A form that is ready to be assembled."""
+    return fem.form(form, jit_options=jit_options())
 
 
 def jit_options() -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Models from the user's own weak forms, in DOLFINx."""

@@ -1,0 +1,1 @@
+"""Whole fields as unknowns."""

@@ -1,0 +1,79 @@
+"""A covariance's leading modes in the mass-weighted norm, without its dense matrix.
+
+The Nyström approximation C ≈ C[:, L] C[L, L]⁻¹ C[L, :] on landmarks L has low rank, so its
+eigenproblem is small. Each mode is as smooth as the kernel, and the variance that the modes keep is
+known exactly.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from forward import progress
+from forward.arrays import Array
+from forward.nodes import Nodes
+
+type Correlation = Callable[[Array, Array], Array]
+
+MOST_MODES = 1000
+_LANDMARKS_PER_MODE, _FEWEST_LANDMARKS = 4, 512
+_ENTRIES_AT_ONCE = 2**22
+_ROUND_OFF = 1e-12
+
+
+def leading_modes(
+    nodes: Nodes, correlation: Correlation, count: int | None, share: float
+) -> tuple[Array, Array]:
+    """Modes times their sds, (modes, nodes), and each one's share of the variance.
+
+    Without a `count`, as many as hold this `share`, up to `MOST_MODES`.
+    """
+    points, weights = nodes.points - nodes.points.mean(axis=0), nodes.masses / nodes.masses.sum()
+    size = max(_FEWEST_LANDMARKS, _LANDMARKS_PER_MODE * (count or 0))
+    while True:
+        landmarks = _farthest_first(points, size)
+        shares, combinations = _eigenpairs(points, weights, landmarks, correlation)
+        needed = count or int(np.searchsorted(np.cumsum(shares), share)) + 1
+        if len(landmarks) < size or size >= _LANDMARKS_PER_MODE * min(needed, MOST_MODES):
+            break
+        size = min(2 * size, _LANDMARKS_PER_MODE * MOST_MODES)
+    kept = slice(min(needed, MOST_MODES))
+    blocks = _blocks(points, landmarks, correlation)
+    return np.vstack([block @ combinations[:, kept] for _, block in blocks]).T.copy(), shares[kept]
+
+
+def _eigenpairs(
+    points: Array, weights: Array, landmarks: Array, correlation: Correlation
+) -> tuple[Array, Array]:
+    """Eigenvalues, largest first, and each mode as a combination of the landmarks' columns."""
+    values, vectors = np.linalg.eigh(correlation(landmarks, landmarks))
+    sound = values > _ROUND_OFF * values[-1]
+    root = vectors[:, sound] / np.sqrt(values[sound])
+    gram = np.zeros((root.shape[1],) * 2)
+    for rows, block in _blocks(points, landmarks, correlation):
+        factor = block @ root * np.sqrt(weights[rows, None])
+        gram += factor.T @ factor
+    shares, rotation = np.linalg.eigh(gram)
+    sound = np.flatnonzero(shares > _ROUND_OFF * shares[-1])[::-1]
+    return shares[sound], root @ rotation[:, sound]
+
+
+def _blocks(
+    points: Array, landmarks: Array, correlation: Correlation
+) -> Iterator[tuple[slice, Array]]:
+    step = _ENTRIES_AT_ONCE // len(landmarks)
+    with progress.bar("field modes", len(points), "node") as bar:
+        for start in range(0, len(points), step):
+            yield slice(start, start + step), correlation(points[start : start + step], landmarks)
+            bar.update(min(step, len(points) - start))
+
+
+def _farthest_first(points: Array, count: int) -> Array:
+    """Up to `count` different points, each as far as can be from those before it."""
+    axes, gaps, chosen = points.T.copy(), np.full(len(points), np.inf), [0]
+    while len(chosen) < count:
+        np.minimum(gaps, sum((axis - axis[chosen[-1]]) ** 2 for axis in axes), out=gaps)
+        if not gaps[farthest := int(gaps.argmax())]:
+            break
+        chosen.append(farthest)
+    return points[chosen]

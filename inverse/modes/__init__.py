@@ -1,0 +1,1 @@
+"""The posterior's peaks, and the Gaussians that fit there."""

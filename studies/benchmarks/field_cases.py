@@ -1,0 +1,37 @@
+"""Problems whose unknown is a field."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import ufl
+from dolfinx import fem, mesh
+from mpi4py import MPI
+
+import forward
+import inverse
+
+
+def diffusion() -> inverse.Problem:
+    """−∇·(eᵍ∇u) = 0 on [−1, 1]², with 20 modes of g, 16 sensors and noise of sd 0.01."""
+    square = mesh.create_rectangle(MPI.COMM_SELF, [(-1, -1), (1, 1)], (20, 20), mesh.CellType.quadrilateral)
+    space = fem.functionspace(square, ("Lagrange", 1))
+    u, v, g = fem.Function(space), ufl.TestFunction(space), fem.Function(fem.functionspace(square, ("DG", 0)))
+
+    def side(x: float, value: float) -> Any:
+        return fem.dirichletbc(value, fem.locate_dofs_geometrical(space, lambda p: np.isclose(p[0], x)), space)
+
+    places = np.linspace(-0.6, 0.6, 4)
+    model = forward.from_forms(
+        ufl.exp(g) * ufl.dot(ufl.grad(u), ufl.grad(v)) * ufl.dx,
+        u,
+        bcs=[side(-1, 1.0), side(1, 0.0)],
+        parameters={"g": g},
+        observations={f"u({x:.1f}, {y:.1f})": (x, y) for x in places for y in places},
+    )
+    with warnings.catch_warnings(action="ignore", category=inverse.TruncationWarning):
+        field = inverse.GaussianField(g, sd=1, length=0.2, kernel="squared_exponential", modes=20)
+    rng = np.random.default_rng(0)
+    measured = rng.normal(model.evaluate({"g": field.expand(rng.normal(size=(1, 20)))})[0], 0.01)
+    data = inverse.Observations(dict(zip(model.outputs, measured, strict=True)), 0.01)
+    return inverse.Problem(model, inverse.Prior({"g": field}), data)
