@@ -23,7 +23,9 @@ peers: env
 	$(BIN)/python -m venv --system-site-packages .peers/tinyda
 	.peers/tinyda/bin/pip install -q --no-warn-conflicts tinyda ray 'scipy<1.13' 'matplotlib<3.10' 'pandas<3' 'xarray<2025'
 	$(BIN)/python -m venv .peers/numpyro
-	.peers/numpyro/bin/pip install -q numpyro scipy
+	.peers/numpyro/bin/pip install -q numpyro blackjax optax scipy
+	$(BIN)/python -m venv --system-site-packages .peers/cuqipy
+	.peers/cuqipy/bin/pip install -q --no-warn-conflicts cuqipy
 	$(BIN)/python -m venv .peers/pod
 	.peers/pod/bin/pip install -q torch ezyrb pymor
 	$(BIN)/python -m venv .peers/anuga

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from forward.adjoint import Differentiable, Linearised
-from forward.arrays import Array, Batch, Shapes, side_by_side
+from forward.arrays import Array, Batch, Indices, Shapes, side_by_side
 from forward.factorisation import Solve, SparseSolver
 from forward.outcomes import Run
 from forward.sensors import Sensor
@@ -23,7 +23,7 @@ _ROUND_OFF = 1e-12
 class AffineSystem:
     """A(z) u = load + z @ load_slopes, and y = readout u, with A(z) = A₀ + Σ z_q A_q.
 
-    `terms` holds A₀, then one matrix per entry of z. Full and reduced systems are both of this type.
+    `terms` holds A₀, then one matrix per entry of z. Full and reduced systems are both such.
     """
 
     terms: Sequence[Matrix]
@@ -131,7 +131,7 @@ class AffineModel(Differentiable):
         return SparseSolver(pattern), entries.tocsc()
 
     @functools.cached_property
-    def _adjoint_parts(self) -> tuple[Matrix, Matrix, Array, Matrix]:
+    def _adjoint_parts(self) -> tuple[Matrix, Matrix, Indices, Matrix]:
         """The readout's transpose; all terms' rows that hold anything, their nodes, and owners."""
         from scipy import sparse
 

@@ -16,7 +16,7 @@ type Batch = dict[str, Array]
 type Bounds = Mapping[str, tuple[float, float]]
 type Shapes = Mapping[str, tuple[int, ...]]
 
-_MOST_SHOWN = 32
+_MOST_SHOWN = 20
 
 
 def as_batch(values: Mapping[str, ArrayLike], names: Sequence[str]) -> Batch:

@@ -32,10 +32,13 @@ class SparseSolver:
         from scipy import sparse
 
         self.matrix = sparse.csr_array(pattern, copy=True)
-        self.matrix.data = np.arange(self.matrix.nnz, dtype=np.float64)
+        self.matrix.data = np.arange(1.0, self.matrix.nnz + 1)
+        size = self.matrix.shape[0]
+        full = size > _LARGE and self.matrix.nnz > _FULL_ROW * size
+        self._always_pivoting = full or not self.matrix.diagonal().all()
         mirrored = self.matrix.T.tocsr()
         same = np.array_equal(mirrored.indices, self.matrix.indices)
-        self._mirror = mirrored.data.astype(np.intp) if same else None
+        self._mirror = mirrored.data.astype(np.intp) - 1 if same else None
         self._pattern = [a.astype(PETSc.IntType) for a in (self.matrix.indptr, self.matrix.indices)]
         self._operator = PETSc.Mat().createAIJ(
             self.matrix.shape, csr=(*self._pattern, self.matrix.data), comm=PETSc.COMM_SELF
@@ -53,8 +56,7 @@ class SparseSolver:
         self._symmetric = self._mirror is not None and bool(
             abs(entries - entries[self._mirror]).max() <= _ROUND_OFF * largest
         )
-        size = self.matrix.shape[0]
-        self._pivoting = size > _LARGE and len(entries) > _FULL_ROW * size
+        self._pivoting = self._always_pivoting
         return self._solve
 
     def _solve(self, right_sides: Array, transposed: bool = False) -> Array:
@@ -71,7 +73,7 @@ class SparseSolver:
         if reason > 0 and abs(residual).max() <= _RESIDUAL_LIMIT * abs(right_sides).max():
             return solution
         if not self._pivoting:
-            self._pivoting = True  # a saddle point needs it
+            self._pivoting = True  # an indefinite matrix may need it
             return self._solve(right_sides, transposed)
         raise SolveFailed(
             f"the linear solve did not converge (PETSc reason {reason}): the matrix is "

@@ -62,7 +62,7 @@ class Gaussian:
         return np.ones_like(standardised)
 
     def slope(self, mean: Array, scale: Array) -> Array:
-        """The log-density's gradient in the outputs. An adjoint solve needs it outside the engine."""
+        """The log-density's gradient in the outputs, for an adjoint solve outside the engine."""
         residuals = (self.values - mean) / self.sd
         white = (residuals if self._unmixing is None else residuals @ self._unmixing) / scale
         pulls = self.trust(white) * white / scale

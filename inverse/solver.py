@@ -7,7 +7,7 @@ import numpy as np
 
 from forward import engine, progress
 from forward.adjoint import GRADIENTS, Differentiable, Sloped
-from forward.arrays import Array, Batch, rows
+from forward.arrays import Array, Batch, Indices, rows
 from forward.engine import Tensor, tf
 from forward.functions import Moments
 from forward.model import Model
@@ -217,7 +217,7 @@ class SolverTarget(Target):
 
 
 def _with_gradient(
-    model: Differentiable, likelihood: Gaussian, observed: Array, job: tuple[Batch, Array]
+    model: Differentiable, likelihood: Gaussian, observed: Indices, job: tuple[Batch, Array]
 ) -> tuple[Array, Array] | Failure:
     point, scale = job
     try:

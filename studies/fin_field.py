@@ -13,7 +13,7 @@ NOISE = 0.005
 SENSORS = {
     f"x{x:+g} y{y:g}": (x, y)
     for x, y in [
-        *((x, j - 0.125) for x in (-2.75, -2.1, -1.45, -0.8, 0.8, 1.45, 2.1, 2.75) for j in (1, 2, 3, 4)),
+        *((s * x, j + 0.875) for s in (-1, 1) for x in (0.8, 1.45, 2.1, 2.75) for j in range(4)),
         *((0.3 * (-1) ** row, 0.25 + row / 2) for row in range(8)),
     ]
 }  # fmt: skip
@@ -22,14 +22,18 @@ SENSORS = {
 def true_field(points: np.ndarray) -> np.ndarray:
     """A poor patch in the post, and a good conductor in the upper left."""
     x, y = points.T
-    return 0.8 * np.exp(-((x + 1.5) ** 2 + (y - 3) ** 2) / 1.5) - 0.9 * np.exp(-2 * (x**2 + (y - 1.4) ** 2))
+    return 0.8 * np.exp(-((x + 1.5) ** 2 + (y - 3) ** 2) / 1.5) - 0.9 * np.exp(
+        -2 * (x**2 + (y - 1.4) ** 2)
+    )
 
 
 def problem(resolution: int, modes: int) -> inverse.Problem:
     """With data from the true field, which is no sum of these modes."""
     fin = forward.ThermalFin.with_field(resolution, sensors=SENSORS)
     nodes = fin.nodes("log_k")
-    outputs = dict(zip(fin.outputs, fin.evaluate({"log_k": [true_field(nodes.points)]})[0], strict=True))
+    outputs = dict(
+        zip(fin.outputs, fin.evaluate({"log_k": [true_field(nodes.points)]})[0], strict=True)
+    )
     rng = np.random.default_rng(0)
     data = inverse.Observations({name: rng.normal(outputs[name], NOISE) for name in SENSORS}, NOISE)
     field = inverse.GaussianField(nodes, sd=0.5, length=0.8, modes=modes)

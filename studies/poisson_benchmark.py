@@ -13,6 +13,7 @@ import numpy as np
 import ufl
 from dolfinx import fem, mesh
 from mpi4py import MPI
+from xarray import DataTree
 
 import forward
 import inverse
@@ -48,13 +49,31 @@ def problem(folder: Path | None, blocks: int = 8) -> inverse.Problem:
     return inverse.Problem(model, prior, data)
 
 
+def compare(result: DataTree, table: Path) -> None:
+    """Print how far the means lie from the published ones, without the suspect pair 1 and 8.
+
+    Some means rest on values near 1,000 that have a probability near 1e-4. A run that meets none
+    underrates its own error, so the published errors, scaled to this run's length, are a floor.
+    """
+    _, published, margin = np.loadtxt(table, delimiter=",", skiprows=1, unpack=True)
+    gaps = result.posterior["theta"].mean(("chain", "draw")).values - published
+    own = np.hypot(az.mcse(result)["theta"].values, margin / 2)
+    scaled = margin * np.median(own / margin)
+    for kind, errors in (("own", own), ("floored", np.maximum(own, scaled))):
+        misses = np.delete(abs(gaps) / errors, [1, 8])
+        print(
+            f"By its {kind} standard errors, {(misses < 3).sum()} of 62 means lie within 3 of the "
+            f"published ones: median {np.median(misses):.2f}, worst {misses.max():.1f}."
+        )
+
+
 def main() -> None:
     """Sample, compare with the published means, and draw the posterior."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the benchmark's folder")
     parser.add_argument("--out", type=Path, default=Path("out/poisson_benchmark"))
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--ess", type=int, default=4000)
+    parser.add_argument("--ess", type=int, default=6000)
     parser.add_argument("--quick", action="store_true", help="use 2 × 2 blocks")
     options = parser.parse_args()
     if options.data is None and not options.quick:
@@ -74,13 +93,7 @@ def main() -> None:
     result.to_netcdf(options.out / "result.nc")
     theta = result.posterior["theta"]
     if not options.quick and (table := options.data / "posterior_means.csv").is_file():
-        _, published, margin = np.loadtxt(table, delimiter=",", skiprows=1, unpack=True)
-        error = np.hypot(az.mcse(result)["theta"].values, margin / 2)
-        misses = np.delete((theta.mean(("chain", "draw")).values - published) / error, [1, 8])
-        print(
-            f"The published means are missed by {np.sqrt(np.mean(misses**2)):.2f} standard errors "
-            f"(RMS), and by {abs(misses).max():.2f} at worst, without the suspect pair 1 and 8."
-        )
+        compare(result, table)
 
     figure, both = plt.subplots(1, 2, figsize=(9, 3.8), layout="constrained")
     for axes, name in zip(both, ("mean", "std"), strict=True):

@@ -16,6 +16,8 @@ from posteriors import assert_moments
         ("docs/snapshots.md", "ess_bulk"),
         ("docs/function.md", "ess_bulk"),
         ("docs/floods.md", "ess_bulk"),
+        ("docs/forms.md", "ess_bulk"),
+        ("docs/fields.md", "sd"),
         ("docs/executable.md", "[[0.68"),
         ("docs/choosing.md", "True"),
     ],
@@ -64,6 +66,23 @@ def test_the_learned_error_study(study, capfd):
     assert "Audit failed" in capfd.readouterr().err  # of the basis alone
     assert pictures == {"basis_size", "predicted_error"}
     assert (result.attrs["surrogate"], result.attrs["verdict"]) == ("CorrectedModel", "audited")
+
+
+def test_the_field_studies(study, root, tmp_path):
+    assert len((root / "studies" / "own_form.py").read_text().splitlines()) <= 30
+    result, pictures = study("own_form")
+    assert (result.attrs["surrogate"], pictures) == ("SlopedNetwork", {"field"})
+    field = result["fields/m"]
+    at = [abs(field["points"] - place).sum("axis").argmin() for place in ([0.3, 0.75], [0.55, 0.2])]
+    assert field["mean"][at[0]] > 0.2 > -0.2 > field["mean"][at[1]]
+    result, _ = study("fin_field")
+    assert result["fields/log_k"]["sd"].mean() < 0.8 * result["fields/log_k"]["prior_sd"].mean()
+    assert (tmp_path / "log_k.vtu").is_file()
+
+
+def test_the_membrane_study(study):
+    theta = study("poisson_benchmark")[0].posterior["theta"]
+    assert (abs(theta.mean(("chain", "draw")) - 1) < theta.std(("chain", "draw"))).all()
 
 
 def test_the_executable_study_recovers_theiss_aquifer(study):

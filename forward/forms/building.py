@@ -73,7 +73,7 @@ def _require_apart(bindings: Mapping[str, Binding], unknown: Any) -> None:
 
 def _observed(equation: Equation, observations: Mapping[str, Any]) -> dict[str, Any]:
     """A row for a point and for a functional that is a fixed linear reading; else an `Integral`."""
-    found, size = {}, len(equation.state)
+    found: dict[str, Any] = {}
     places = {name: at for name, at in observations.items() if not isinstance(at, ufl.Form)}
     for name, place in places.items():
         if isinstance(place, ufl.core.expr.Expr):
@@ -91,7 +91,7 @@ def _observed(equation: Equation, observations: Mapping[str, Any]) -> dict[str, 
             and not functional.carriers
             and _is_homogeneous(equation, functional)
         ):
-            found[name] = sparse.csr_array(functional.in_state().reshape(1, size))
+            found[name] = sparse.csr_array(functional.in_state().reshape(1, -1))
     return found
 
 
@@ -134,7 +134,8 @@ def _as_affine(model: FormModel, has_field: bool) -> AffineModel | None:
     if not (simple and count <= _MOST_AFFINE_TERMS and residual.is_linear and residual.is_affine):
         return None
     fixed, free = equation.fixed, np.isin(np.arange(len(equation.state)), model.free)
-    terms, loads = [], []
+    terms: list[Any] = []
+    loads: list[Any] = []
     # Far above the fixed term, whose subtraction then costs no digit; and exact in binary.
     for values in np.vstack([np.zeros(count), 2.0**100 * np.eye(count)]):
         equation.set(split(values, model.shapes))
@@ -146,7 +147,7 @@ def _as_affine(model: FormModel, has_field: bool) -> AffineModel | None:
         matrix = matrix * free[:, None] * free + sparse.diags_array(diagonal)
         terms.append(sparse.csr_array(matrix - terms[0]) / 2.0**100 if terms else matrix.tocsr())
         loads.append((load - loads[0]) / 2.0**100 if loads else load)
-    if (sum(abs(term.diagonal()) for term in terms)[fixed] == 0).any():
+    if not np.any([term.diagonal()[fixed] for term in terms], axis=0).all():
         return None  # a pinned pressure
     slopes = sparse.csr_array(np.stack(loads[1:]))
     system = AffineSystem(terms, loads[0], model.readout, slopes if slopes.nnz else None)

@@ -61,28 +61,29 @@ class Equation:
         """The parameters as the user left them; those that are all zero, as ones."""
         point = {}
         for name, binding in self.bindings.items():
-            value = np.zeros(binding.entries.max() + 1)
+            value = np.zeros(binding.size)
             value[binding.entries] = values_of(binding.carrier)[binding.filled]
             point[name] = (value if value.any() else value + 1).reshape(binding.shape)
         return point
 
     def spread(self, carrier: Any) -> Any:
         """The derivative of a carrier's values in all the parameters' entries."""
-        size = values_of(carrier).size
-        return sparse.hstack([
-            each.spread if each.carrier is carrier else sparse.csr_array((size, each.spread.shape[1]))
+        nothing = sparse.csr_array((values_of(carrier).size, 1))
+        parts = (
+            each.spread if each.carrier is carrier else nothing[:, [0] * each.size]
             for each in self.bindings.values()
-        ], format="csr")  # fmt: skip
+        )
+        return sparse.hstack(list(parts), format="csr")
 
     def varied(self, form: Any, carrier: Any) -> tuple[Any, Any]:
         """A form's derivative in a carrier, and the matrix from the parameters to its argument."""
         own, spread = self._copies[carrier], self.spread(carrier)
         if isinstance(own, fem.Function):
-            return derivative(form, own), spread
-        # UFL differentiates only by functions. A continuous one needs no side of a facet.
+            return derivative(_one_sided(form), own), spread
+        # UFL differentiates only by functions.
         offset = fem.Function(fem.functionspace(self.space.mesh, ("Lagrange", 1, own.ufl_shape)))
         everywhere = np.ones((offset.x.array.size // spread.shape[0], 1))
-        moved = derivative(ufl.replace(form, {own: own + offset}), offset)
+        moved = derivative(_one_sided(ufl.replace(form, {own: own + offset})), offset)
         return moved, sparse.kron(everywhere, spread, format="csr")
 
     def uses(self, form: Any, carrier: Any) -> bool:
@@ -110,7 +111,7 @@ class Equation:
         return self._copies[original]
 
     def _boundary_values(self, conditions: Sequence[Any]) -> tuple[Any, Array, Any]:
-        """The entries that are set, their values without the parameters, and the slopes in those."""
+        """The entries that are set, their values without the parameters, and their slopes."""
 
         def applied() -> Array:
             values = np.full(len(self.state), np.nan)
@@ -124,7 +125,7 @@ class Equation:
             sparse.csr_array((len(fixed), self.spread(self.carriers[0]).shape[1])),
         )
         for carrier in self.carriers:
-            # A condition copies its values, so numbering a carrier's tells which of them goes where.
+            # A condition copies its values, so numbering a carrier's tells which goes where.
             given, spread = values_of(carrier), self.spread(carrier)
             kept = given.copy()
             given[:] = 0
@@ -210,6 +211,18 @@ class _Assembler:
 def derivative(form: Any, function: Any) -> Any:
     """With the rules applied, so that what it depends on can be read off."""
     return ufl.algorithms.expand_derivatives(ufl.derivative(form, function))
+
+
+def _one_sided(form: Any) -> Any:
+    """On an inner facet, a continuous function needs no side, but a variation of it does."""
+    from ufl.algorithms.apply_restrictions import apply_restrictions
+
+    return ufl.Form([
+        apply_restrictions(each, {each.ufl_domain(): "+"})
+        if each.integral_type() == "interior_facet"
+        else each
+        for each in ufl.algorithms.expand_derivatives(form).integrals()
+    ])  # fmt: skip
 
 
 def _holds(form: Any, carrier: Any) -> bool:

@@ -77,9 +77,9 @@ class FormModel(Differentiable):
                 return solve
             for damping in 0.5 ** np.arange(_MOST_HALVINGS):
                 state[free] = before - damping * step
-                if np.isfinite(misfit := residual()[free]).all():
-                    if np.linalg.norm(solve(misfit)) < (1 - damping / 4) * length:
-                        break
+                finite = np.isfinite(misfit := residual()[free]).all()
+                if finite and np.linalg.norm(solve(misfit)) < (1 - damping / 4) * length:
+                    break
             else:
                 break
         raise SolveFailed(

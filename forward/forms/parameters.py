@@ -65,9 +65,14 @@ class Binding:
         values[self.filled] = np.ravel(value)[self.entries]
 
     @property
+    def size(self) -> int:
+        """The parameter's number of entries."""
+        return self.shape[0] if self.shape else 1
+
+    @property
     def spread(self) -> Any:
         """The derivative of the carrier's values in the parameter's entries."""
-        shape = values_of(self.carrier).size, self.entries.max() + 1
+        shape = values_of(self.carrier).size, self.size
         return sparse.csr_array((np.ones(len(self.filled)), (self.filled, self.entries)), shape)
 
 

@@ -96,7 +96,8 @@ def _located(domain: Any, places: Mapping[str, Any]) -> dict[str, tuple[Array, A
         if np.linalg.norm(gap) > _SLACK * np.ptp(corners[nodes], axis=0).max():
             at, nearest = (", ".join(f"{x:.10g}" for x in p[:axes]) for p in (point, point + gap))
             raise ValueError(
-                f"sensor {name!r} at ({at}) lies outside the mesh; the nearest point is ({nearest})."
+                f"sensor {name!r} at ({at}) lies outside the mesh; "
+                f"the nearest point is ({nearest})."
             )
     return dict(zip(places, zip(points, cells, strict=True), strict=True))
 

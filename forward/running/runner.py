@@ -55,7 +55,7 @@ class Runner:
 
     def beside(self, model: Any, folder: str) -> "Runner":
         """For another kind of run of this model, which is stored apart but counted here."""
-        other = Runner(model, self.store and self.store.path / folder, self.executor)
+        other = Runner(model, self.store.path / folder if self.store else None, self.executor)
         other._root, other.failures = self, self.failures
         return other
 

@@ -76,7 +76,7 @@ class Chains:
         distinct = merged(self.mixture, pilot.points.z.reshape(*jumped.shape, -1), jumped)
         self.mixture = adapted(distinct, z, scores, max(pilot.ess, len(self.points)))
         # About a single peak in many dimensions, jumps are paid for and seldom taken.
-        self._jumping = jumped.mean() > _RARELY or len(self.mixture.weights) > 1
+        self._jumping = float(jumped.mean()) > _RARELY or len(self.mixture.weights) > 1
 
     def transition(self, points: Points, others: Array) -> tuple[Points, Stats]:
         """The kernel's move between two jumps. Reading the same both ways makes it reversible."""

@@ -155,7 +155,8 @@ class _Kernel:
         """With trajectories that cross the widest direction, if its width is known."""
         if reach is None:
             return self
-        needed = _TRAJECTORY * reach / self.step_size
+        # Draws that are wider than the fit mark a plateau, which reaches farther than its sd.
+        needed = _TRAJECTORY * max(reach, 1) ** 2 / self.step_size
         return replace(self, leapfrogs=int(np.clip(needed, 2, _MAX_LEAPFROGS)))
 
     def _pace(self, points: Points, rng: np.random.Generator) -> tuple[float, Points]:

@@ -16,7 +16,7 @@ type Stats = dict[str, Array]
 REPLICATES = 4
 """Chains are stored in this many groups that never interact, and R-hat compares the groups."""
 SCORES = "scores"
-"""A statistic for warm-up alone: each chain's coordinates and its gradient there, (chains, 2, d)."""
+"""For warm-up alone: each chain's coordinates and its gradient there, (chains, 2, d)."""
 
 
 def usual_chains(target: Target) -> int:

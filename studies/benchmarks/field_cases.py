@@ -1,5 +1,6 @@
-"""Problems whose unknown is a field."""
+"""Diffusion with 20 modes. Run as ``field_cases.py SEED OUT``, it samples from a cold start."""
 
+import sys
 import warnings
 from typing import Any
 
@@ -10,16 +11,27 @@ from mpi4py import MPI
 
 import forward
 import inverse
+from forward.factorisation import SparseSolver
+
+NOISE = 0.01
 
 
-def diffusion() -> inverse.Problem:
-    """−∇·(eᵍ∇u) = 0 on [−1, 1]², with 20 modes of g, 16 sensors and noise of sd 0.01."""
-    square = mesh.create_rectangle(MPI.COMM_SELF, [(-1, -1), (1, 1)], (20, 20), mesh.CellType.quadrilateral)
+def diffusion_parts() -> tuple[Any, inverse.GaussianField, np.ndarray]:
+    """−∇·(eᵍ∇u) = 0 on [−1, 1]², the prior of g, and 16 noisy readings."""
+    square = mesh.create_rectangle(
+        MPI.COMM_SELF, [(-1, -1), (1, 1)], (20, 20), mesh.CellType.quadrilateral
+    )
     space = fem.functionspace(square, ("Lagrange", 1))
-    u, v, g = fem.Function(space), ufl.TestFunction(space), fem.Function(fem.functionspace(square, ("DG", 0)))
+    u, v, g = (
+        fem.Function(space),
+        ufl.TestFunction(space),
+        fem.Function(fem.functionspace(square, ("DG", 0))),
+    )
 
     def side(x: float, value: float) -> Any:
-        return fem.dirichletbc(value, fem.locate_dofs_geometrical(space, lambda p: np.isclose(p[0], x)), space)
+        return fem.dirichletbc(
+            value, fem.locate_dofs_geometrical(space, lambda p: np.isclose(p[0], x)), space
+        )
 
     places = np.linspace(-0.6, 0.6, 4)
     model = forward.from_forms(
@@ -32,6 +44,25 @@ def diffusion() -> inverse.Problem:
     with warnings.catch_warnings(action="ignore", category=inverse.TruncationWarning):
         field = inverse.GaussianField(g, sd=1, length=0.2, kernel="squared_exponential", modes=20)
     rng = np.random.default_rng(0)
-    measured = rng.normal(model.evaluate({"g": field.expand(rng.normal(size=(1, 20)))})[0], 0.01)
-    data = inverse.Observations(dict(zip(model.outputs, measured, strict=True)), 0.01)
+    (clean,) = model.evaluate({"g": field.expand(rng.normal(size=(1, 20)))})
+    return model, field, rng.normal(clean, NOISE)
+
+
+def diffusion() -> inverse.Problem:
+    """The same as a problem."""
+    model, field, measured = diffusion_parts()
+    data = inverse.Observations(dict(zip(model.outputs, measured, strict=True)), NOISE)
     return inverse.Problem(model, inverse.Prior({"g": field}), data)
+
+
+def count_factorisations() -> list[None]:
+    """A list that grows with each one in this process."""
+    calls, factorise = [], SparseSolver.factorise
+    SparseSolver.factorise = lambda *given: calls.append(None) or factorise(*given)
+    return calls
+
+
+if __name__ == "__main__":
+    factorisations = count_factorisations()
+    result = inverse.sample(diffusion(), seed=int(sys.argv[1]))
+    np.savez(sys.argv[2], draws=result.posterior["g_modes"], solves=len(factorisations))

@@ -41,7 +41,7 @@ class _Arrays(NamedTuple):
     error: Array
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class SlopedNetwork(TensorModel):
     """Its stated error is the same everywhere: that of the last runs, before it had seen them."""
 

@@ -86,7 +86,8 @@ def minimise(
     """
     weights, members, samples = tuple(weights), len(weights[0]), len(data[0])
     factors = tuple(np.float32(each) for each in relative_rates or [1] * len(weights))
-    program = _descent(loss, tuple(optimisers), factors, np.float32(training.weight_decay))
+    each_optimiser: Any = tuple(optimisers)
+    program = _descent(loss, each_optimiser, factors, np.float32(training.weight_decay))
     data = engine.resident(
         tuple(x if room <= samples else np.resize(x, (room, *x.shape[1:])) for x in data)
     )
@@ -133,7 +134,7 @@ def minimise(
 def _descent(
     loss: Loss, optimisers: Sequence[Optimiser], factors: Sequence[Tensor], decay: Tensor
 ) -> Callable[..., Any]:
-    """One compiled run of steps, from the weights and states, the data, and a plan for each step."""
+    """One compiled run of steps, from the weights and states, the data, and each step's plan."""
 
     def run(start: Any, data: Sequence[Tensor], plan: Sequence[Tensor]) -> Any:
         def step(index: Tensor, weights: Weights, states: Any) -> tuple[Any, ...]:

@@ -69,6 +69,17 @@ def test_densities_match_scipy_with_the_surrogates_error_added(case, factor):
     np.testing.assert_allclose(got, expected, rtol=1e-7)
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_the_slope_that_drives_an_adjoint_is_the_densitys(case):
+    kind, sd, covariance, truth = CASES[case]
+    up, down = (
+        np.array([truth(MEAN[0] + step, 9 * covariance, np.zeros((4, 1))) for step in steps])
+        for steps in (1e-6 * np.eye(4), -1e-6 * np.eye(4))
+    )
+    slope = observations(kind(sd)).likelihood.slope(MEAN[0], SCALE[2])
+    np.testing.assert_allclose(slope, (up - down) / 2e-6, rtol=1e-6)
+
+
 @pytest.mark.parametrize("kind", [inverse.GaussianNoise, inverse.LogNormalNoise])
 def test_pointwise_densities_are_each_readings_share_of_the_joint(kind):
     whole = observations(kind(COVARIANCE)).likelihood
