@@ -11,18 +11,22 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from forward.arrays import Array
+from forward.device import Device
 
 type Tensor = Any
 
 # Rows per compiled call. Every shape is compiled anew, so batches are padded to one of two sizes.
 BLOCK = 64
 _LARGE_BLOCK = 1024
+_GPU_BLOCKS = 4096, 65_536
+_USUAL_ROW_BYTES = 2**18
 
 
 @functools.cache
@@ -54,25 +58,54 @@ def _import_tensorflow() -> SimpleNamespace:
     if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1") == "1":
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if cache := os.environ.get("RETRODICT_CACHE"):
+        flag = f'--tf_xla_persistent_cache_directory="{Path(cache).expanduser()}"'
+        os.environ["TF_XLA_FLAGS"] = f"{flag} {os.environ.get('TF_XLA_FLAGS', '')}"
     with _hidden("keras", "jax"):
         import tensorflow
         import tensorflow_probability
 
+    # TF32 keeps three digits of a product, and a good network needs five.
+    tensorflow.config.experimental.enable_tensor_float_32_execution(False)
     # Each surrogate is compiled afresh on purpose, which TensorFlow takes for a mistake.
     tensorflow.get_logger().addFilter(lambda record: "retracing" not in record.getMessage())
     return SimpleNamespace(tf=tensorflow, tfp=tensorflow_probability)
 
 
 def _import_jax() -> SimpleNamespace:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     try:
         import jax
     except ImportError as error:
         raise ImportError("RETRODICT_ENGINE=jax needs JAX: run pip install '.[jax]'.") from error
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_default_matmul_precision", "highest")  # not TF32
+    on_gpu = jax.default_backend() != "cpu" and not jax.config.jax_compilation_cache_dir
+    # A CPU's programs would crash an older one that shares the home folder.
+    if cache := os.environ.get("RETRODICT_CACHE", "~/.cache/retrodict" if on_gpu else ""):
+        jax.config.update("jax_compilation_cache_dir", str(Path(cache).expanduser()))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     with _hidden("tensorflow"):
         from tensorflow_probability.substrates import jax as substrate
 
         return SimpleNamespace(tf=substrate.tf2jax, tfp=substrate, jax=jax)
+
+
+@functools.cache
+def device() -> Device:
+    """The first GPU that the engine sees, or else the CPU."""
+    if name() == "jax":
+        first = _modules().jax.local_devices()[0]
+        memory = 0 if first.platform == "cpu" else first.memory_stats()["bytes_limit"]
+        return Device(first.device_kind, memory) if memory else Device()
+    if not (gpus := _modules().tf.config.get_visible_devices("GPU")):
+        return Device()
+    from tensorflow.python.client import device_lib
+
+    limits = [d.memory_limit for d in device_lib.list_local_devices() if d.device_type == "GPU"]
+    details = _modules().tf.config.experimental.get_device_details(gpus[0])
+    return Device(details.get("device_name", "GPU"), limits[0])
 
 
 @contextlib.contextmanager
@@ -116,9 +149,19 @@ tf: Any = _Deferred("tf")
 tfp: Any = _Deferred("tfp")
 
 
-def seed(rng: np.random.Generator) -> Tensor:
-    """A stateless seed for one random tensor operation."""
-    return rng.integers(2**31, size=2).astype(np.uint32 if name() == "jax" else np.int32)
+class Loaded:
+    """Sent to a worker ahead of any tensors, it has the engine set up before they are unpickled."""
+
+    def __init__(self) -> None:
+        _modules()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Loaded, ()
+
+
+def seed(rng: np.random.Generator, *count: int) -> Tensor:
+    """A stateless seed for one random tensor operation, or a row for each of several."""
+    return rng.integers(2**31, size=(*count, 2)).astype(np.uint32 if name() == "jax" else np.int32)
 
 
 def compiled(function: Callable[..., Any], *, calls_host: bool = False) -> Callable[..., Any]:
@@ -144,12 +187,22 @@ def batched(function: Callable[..., Any]) -> Callable[..., Any]:
     What is passed as ``shared=`` goes whole to every block, as the function's first arguments.
     """
     program = compiled(function)
+    small, large = BLOCK, _LARGE_BLOCK
+    if device().is_gpu:
+        small, large = (device().rows(_USUAL_ROW_BYTES, most) for most in _GPU_BLOCKS)
 
     def run(*arguments: Any, shared: Sequence[Any] = ()) -> Any:
+        nonlocal small, large
         length = len(tf.nest.flatten(arguments)[0])
-        block = BLOCK if length < 8 * _LARGE_BLOCK else _LARGE_BLOCK
+        block = small if length < 8 * max(small, _LARGE_BLOCK) else large
         rows = np.minimum(np.arange(length + -length % block), length - 1).reshape(-1, block)
-        parts = [program(*shared, *_map(lambda x, at=at: x[at], arguments)) for at in rows]
+        try:
+            parts = [program(*shared, *_map(lambda x, at=at: x[at], arguments)) for at in rows]
+        except Exception as error:
+            if block == 1 or not _out_of_memory(error):
+                raise
+            small, large = min(small, block // 2), block // 2
+            return run(*arguments, shared=shared)
         return _map(lambda *pieces: np.concatenate(pieces)[:length], *parts)
 
     return run
@@ -176,6 +229,10 @@ def on_host(
         return list(jax.pure_callback(lambda x: list(function(np.asarray(x))), kinds, argument))
     results = tf.numpy_function(function, [argument], [tf.float64] * len(shapes))
     return [tf.ensure_shape(result, shape) for result, shape in zip(results, shapes, strict=True)]
+
+
+def _out_of_memory(error: Exception) -> bool:
+    return "RESOURCE_EXHAUSTED" in str(error) or type(error).__name__ == "ResourceExhaustedError"
 
 
 def _map(function: Callable[..., Any], *structures: Any) -> Any:

@@ -1,7 +1,9 @@
 """Progress on standard error. Raise the level of the ``retrodict`` logger to silence it."""
 
+import contextlib
 import logging
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from tqdm import tqdm
@@ -23,11 +25,22 @@ def say(line: str) -> None:
     _logger.info(line)
 
 
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """For work that is one step of a longer job."""
+    level = _logger.level
+    _logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        _logger.setLevel(level)
+
+
 def duration(seconds: float) -> str:
     """A time in the unit that suits it."""
     for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 1.6 * size:
-            return f"{seconds / size:.2g} {unit}"
+            return f"{float(f'{seconds / size:.2g}'):g} {unit}"
     return f"{seconds:.2g} s"
 
 

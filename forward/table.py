@@ -9,9 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from forward.workbooks import sheet_lines
+
 _MAX_BYTES = 50_000_000
 _HEADER_WITHIN_LINES = 1000
 _SENTINELS = {-9999.0, -99999.0, -999999.0, -999999999.0, 999999999.0}
+_WORKBOOK = re.compile(r"(?P<file>.*\.xls[xm])(#(?P<sheet>[^/\\]+))?", re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _LIKE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _NO_READING = re.compile(r"(?![+-]?inf(inity)?$)\D*|#DIV/0!", re.IGNORECASE)
@@ -73,9 +76,14 @@ def read_table(
 
 
 def read_lines(path: str | os.PathLike[str]) -> list[str]:
-    """In any usual encoding, and with any line ends."""
+    """In any usual encoding, with any line ends; or of a workbook, perhaps as ``book.xlsx#Sheet``."""
     import ftfy
 
+    if book := _WORKBOOK.fullmatch(os.fspath(path)):
+        Path(book["file"]).stat()  # a missing file is named as such
+        return sheet_lines(Path(book["file"]), book["sheet"])
+    if Path(path).suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise ValueError(f"{path} is a kind of workbook that is not read; save it as .xlsx or CSV.")
     if (size := Path(path).stat().st_size) > _MAX_BYTES:
         raise ValueError(f"{path} has {size:,} bytes; tables are read up to {_MAX_BYTES:,}.")
     return io.StringIO(ftfy.guess_bytes(Path(path).read_bytes())[0], newline=None).readlines()
@@ -106,9 +114,7 @@ def _find_header(
             if len(found) > 1 and found & set(keys) and found >= set(required):
                 return number, separator, _titles(cells)
     wanted = " and ".join(map(repr, [keys[0], *required])) + ("" if required else " and others")
-    raise ValueError(
-        f"{path} has no header row with the columns {wanted}. Add one, and save the table as CSV."
-    )
+    raise ValueError(f"{path} has no header row with the columns {wanted}. Add one.")
 
 
 def _require_plain_decimal_mark(cells: Sequence[Cell], separator: str) -> None:

@@ -1,5 +1,8 @@
 """What concludes: priors, observations, samplers, and posteriors checked against the solver."""
 
+from inverse.analysis.calibration import check_calibration
+from inverse.analysis.sensors import rank_sensors
+from inverse.analysis.sobol import sensitivity
 from inverse.distributions import (
     HalfCauchy,
     HalfNormal,
@@ -20,6 +23,8 @@ from inverse.prior import Prior
 from inverse.problem import Problem
 from inverse.propagation.maps import flood_map, write_vtu
 from inverse.propagation.propagate import propagate
+from inverse.reporting.page import report
+from inverse.reporting.table import write_summary
 from inverse.result import MisfitWarning, NotConverged
 from inverse.samplers.ensemble import Emcee
 from inverse.samplers.hmc import HMC
@@ -49,6 +54,7 @@ __all__ = [
     "TruncatedNormal",
     "TruncationWarning",
     "Uniform",
+    "check_calibration",
     "correlated",
     "field_draws",
     "find_map",
@@ -56,7 +62,11 @@ __all__ = [
     "laplace",
     "plot_field",
     "propagate",
+    "rank_sensors",
+    "report",
     "sample",
+    "sensitivity",
     "write_field",
+    "write_summary",
     "write_vtu",
 ]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from forward import progress
+from forward import engine, progress
 from forward.affine import AffineModel
 from forward.arrays import Array
 from forward.burgers.model import Burgers
@@ -20,7 +20,7 @@ from inverse.samplers.chains import Chains
 from inverse.samplers.draws import Draws
 from inverse.samplers.ensemble import Emcee
 from inverse.samplers.hmc import HMC
-from inverse.samplers.kernel import Sampler, usual_chains
+from inverse.samplers.kernel import Sampler
 from inverse.samplers.mixture import Mixture
 from inverse.samplers.pcn import PCN
 from inverse.samplers.tempering import Ladder, temper
@@ -57,6 +57,7 @@ class Inference:
     Attributes:
         draws: the best so far, which is all that a run without a verdict has to show.
         notes: facts for the result's ``attrs``.
+        last_audit: of the surrogate that the draws came through.
     """
 
     solver: SolverTarget
@@ -66,6 +67,7 @@ class Inference:
     start: Start
     rng: np.random.Generator
     draws: Draws | None = None
+    last_audit: Audit | None = None
     notes: dict[str, Any] = field(default_factory=lambda: {"surrogate": "", "correction": ""})
 
     def __post_init__(self) -> None:
@@ -101,6 +103,7 @@ class Inference:
         return model.energy(medians[0, : prior.dimension]) is not None
 
     def _regressing(self) -> str:
+        self.budget.enter("training")
         size = self.problem.prior.dimension
         if self.solver.differentiable and size > _MOST_WITHOUT_JACOBIANS:
             if size * len(self.solver.outputs) > _MOST_JACOBIAN_ENTRIES:
@@ -150,10 +153,13 @@ class Inference:
     def _through(self, trainer: Trainer, peaks: Peaks | None = None) -> str | None:
         """Sample and audit, improving the surrogate while that pays; ``None`` if it is no use."""
         for attempt in range(_MAX_AUDITS):
+            self.budget.enter("training")
             target = trainer.ready()
             ladder = self._started(target, peaks)
             chains, draws = self._converged(target, ladder)
+            self.budget.enter("audit")
             report = audit(chains, ladder, draws.points, self.solver, attempt, self.rng)
+            self.last_audit = report
             progress.say(str(report))
             self.notes["audits"] = self.notes.get("audits", 0) + 1
             self.notes["audit_bound"] = report.bound
@@ -179,6 +185,7 @@ class Inference:
         if not report.correctable:
             progress.say("The surrogate misplaces posterior mass, which no correction can mend.")
             return None
+        self.budget.enter("correction")
         for name in sorted(CORRECTIONS, key=lambda name: name != self.exact):
             method = CORRECTIONS[name]
             progress.say(f"Correcting exactly, by {method.__name__.replace('_', ' ')}.")
@@ -196,7 +203,7 @@ class Inference:
     def _model_itself(self) -> str:
         model = self.problem.model
         target: Target = self.solver
-        self.notes["surrogate"] = ""
+        self.notes["surrogate"], self.last_audit = "", None
         if isinstance(model, Surrogate):
             progress.say("Surrogate: none, for the model is a cheap tensor function.")
             target = TensorTarget(self.problem, model, self.budget)
@@ -204,7 +211,9 @@ class Inference:
             progress.say("Surrogate: none. Sampling the model itself takes 10,000 solves or more.")
         if isinstance(self.sampler, HMC) and not target.differentiable:
             self.sampler = PCN() if self._climbs(target) else Emcee()
-            progress.say(f"The model has no gradients, so {self.sampler} samples it.")
+            progress.say(
+                f"The model has no gradients, so {type(self.sampler).__name__} samples it."
+            )
         self._converged(target, self._started(target))
         return "exact"
 
@@ -227,7 +236,7 @@ class Inference:
 
     def _drawn(self, target: Target, count: int) -> Points:
         """Independent draws for training, which always go by HMC."""
-        ladder = self._solvers_peaks.ladder(target, usual_chains(target), self.rng)
+        ladder = self._solvers_peaks.ladder(target, target.lanes, self.rng)
         chains = Chains(target, HMC(), ladder.posterior, self.rng, ladder.guide)
         self._keep(Draws(target, chains.points))
         return chains.independent(count)
@@ -250,6 +259,9 @@ class Inference:
         return peaks
 
     def _started(self, target: Target, peaks: Peaks | None = None) -> Ladder:
+        self.budget.enter("sampling")
+        if isinstance(target, TensorTarget):
+            target.widen_for(self.ess)
         if self._climbs(target) or (peaks and self.start == "auto"):
             peaks = peaks or (
                 self._solvers_peaks if target is self.solver else self._peaks_of(target)
@@ -264,7 +276,8 @@ class Inference:
         return ladder
 
     def _converged(self, target: Target, ladder: Ladder) -> tuple[Chains, Draws]:
-        progress.say(f"Sampling with {self.sampler}.")
+        where = f" on the {engine.device().name}" if target.cheap else ""
+        progress.say(f"Sampling with {type(self.sampler).__name__}{where}.")
         if ladder.guide is None:
             self._require_no_failure(target, ladder.posterior)
         chains = Chains(target, self.sampler, ladder.posterior, self.rng, ladder.guide, self.ess)

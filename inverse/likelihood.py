@@ -53,6 +53,10 @@ class Gaussian:
         """Residuals that are independent, and of unit scale, if the model is right."""
         return np.asarray(self._whiten(measured - mean)) / scale
 
+    def in_sds(self, measured: Array, mean: Array, scale: Array) -> Array:
+        """Each residual over its own sd, whatever their correlation."""
+        return (measured - mean) / self.sd / scale
+
     def surprise(self, standardised: Array) -> Array:
         """Minus the log-density of each row of standardised residuals, less a constant."""
         return 0.5 * (standardised**2).sum(axis=1)
@@ -119,6 +123,9 @@ class LogNormal(Gaussian):
 
     def standardised(self, measured: Array, mean: Array, scale: Array) -> Array:
         return super().standardised(np.log(measured), np.log(mean), scale)
+
+    def in_sds(self, measured: Array, mean: Array, scale: Array) -> Array:
+        return super().in_sds(np.log(measured), np.log(mean), scale)
 
     def slope(self, mean: Array, scale: Array) -> Array:
         return super().slope(np.log(mean), scale) / mean

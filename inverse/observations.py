@@ -1,5 +1,6 @@
 """Measurements of a model's outputs, with their noise."""
 
+import copy
 import dataclasses
 import os
 from collections.abc import Mapping
@@ -61,7 +62,7 @@ class Observations:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], noise: Any = None) -> "Observations":
-        """Observations from a text table with the columns ``name``, ``value`` and perhaps ``sd``.
+        """Observations from a text table or a workbook: ``name``, ``value`` and perhaps ``sd``.
 
         Where the file has sds, `noise` fills in blank ones, or gives a prior for a factor on all.
         """
@@ -107,6 +108,13 @@ class Observations:
         else:
             spread = block_diag(*(np.diag(s**2) if s.ndim == 1 else s for s in spreads))
         return cls(values, dataclasses.replace(noises[0], sd=spread, scale=scale))
+
+    def with_values(self, values: Array) -> "Observations":
+        """Other readings of the same outputs, with the same noise."""
+        other = copy.copy(self)
+        other.values = values
+        other.likelihood = other._likelihood(self._noise, self._noise.sd)
+        return other
 
     def _likelihood(self, noise: GaussianNoise, spread: Array) -> likelihood.Gaussian:
         if isinstance(noise, StudentNoise):

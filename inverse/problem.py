@@ -1,5 +1,6 @@
 """A model, a prior and observations, checked against each other."""
 
+import copy
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from forward import engine
+from forward.arrays import Array
+from forward.caching import TravelsLight
 from forward.engine import Tensor, tf
 from forward.functions import Moments, TensorFunction
 from forward.model import Model, domain_of, shapes_of
@@ -20,7 +23,7 @@ NOISE = "noise"
 _MOST_UNKNOWNS = 2000
 
 
-class Problem:
+class Problem(TravelsLight):
     """What is to be inferred, from what. Any mismatch is refused here, before the first solve.
 
     Args:
@@ -84,7 +87,6 @@ class Problem:
         self.noise_columns = slice(self.prior.dimension, None)
         uses = [[name == own or not named for own in observations.sd_names] for name in scales]
         self._noise_uses = np.array(uses, dtype=np.float64)
-        self._programs: dict[Hashable, dict[Hashable, Any]] = {}
 
     @property
     def infers_noise(self) -> bool:
@@ -117,6 +119,22 @@ class Problem:
         """A place for what is compiled for one surrogate and its refinements; the last is kept."""
         self._programs = {key: self._programs.get(key, {})}
         return self._programs[key]
+
+    @functools.cached_property
+    def _programs(self) -> dict[Hashable, dict[Hashable, Any]]:
+        return {}
+
+    def with_readings(self, values: Array) -> "Problem":
+        """The same problem with other values for its observations."""
+        other = copy.copy(self)
+        other.observations, other.decode = self.observations.with_values(values), self.decode
+        return other
+
+    def with_model(self, model: Any) -> "Problem":
+        """The same problem with a model that `require_fits`."""
+        other = copy.copy(self)
+        other.model = model
+        return other
 
     def noise_scale(self, values: Tensor) -> Tensor:
         """The factor on each observation's sd, shape (n, observations) or (1, 1)."""

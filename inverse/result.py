@@ -97,7 +97,11 @@ def _as_tree(problem: Problem, groups: dict[str, Any], attrs: dict[str, Any]) ->
         weights = groups["posterior"][weights_name(name)]
         result[f"fields/{name}"] = summarise(field, weights.reshape(-1, field.modes))
     result.attrs.update(
-        attrs, engine=engine.name(), versions=_versions(), format_version=FORMAT_VERSION
+        attrs,
+        engine=engine.name(),
+        device=engine.device().name,
+        versions=_versions(),
+        format_version=FORMAT_VERSION,
     )
     return result
 

@@ -18,6 +18,7 @@ from forward.running.store import Location
 from forward.threads import one_thread
 from inverse import cautions
 from inverse.budget import Budget, Stalled
+from inverse.diagnostics import diagnostics
 from inverse.fields.expansion import on_weights
 from inverse.inference import CORRECTIONS, Choice, Exact, Inference, Start
 from inverse.problem import Problem
@@ -102,7 +103,10 @@ def sample(
     }
     attrs |= {"full_solves": budget.full_solves, "adjoint_solves": budget.adjoint_solves}
     attrs |= {"failed_solves": len(runner.failures), "stored_solves": runner.recalled}
+    attrs |= {"reason": reason or "", "earlier_solves": getattr(surrogate, "full_solves", 0)}
+    budget.enter("summing up")
     result = build_result(problem, inference.draws, attrs, rng)
+    result["diagnostics"] = diagnostics(inference)
     result.attrs["seconds"] = time.perf_counter() - started
     misfit = result.attrs["misfit"] and f"Misfit: {result.attrs['misfit']}"
     if reason:

@@ -7,19 +7,17 @@ import numpy as np
 
 from forward import engine, progress
 from forward.adjoint import GRADIENTS, Differentiable, Sloped
-from forward.arrays import Array, Batch, Indices, rows
+from forward.arrays import Array
 from forward.engine import Tensor, tf
 from forward.functions import Moments
 from forward.model import Model
-from forward.outcomes import Failure, Run, SolveFailed
-from forward.running.executors import Dispatcher
+from forward.outcomes import Failure, Run
 from forward.running.fingerprint import digest
-from forward.running.pool import Lost
 from forward.running.runner import Outcome, Runner
 from forward.snapshots.container import Snapshots
 from forward.sweeps import as_snapshots
 from inverse.budget import Budget
-from inverse.likelihood import Gaussian
+from inverse.gradients import Adjoints
 from inverse.points import Points
 from inverse.problem import Problem
 from inverse.targets import Target
@@ -188,44 +186,12 @@ class SolverTarget(Target):
         self.budget.charge(count, adjoint=count)
 
     def _with_gradients(self, both: Array) -> tuple[Array, Array]:
-        """The observed outputs, and the log-likelihood's gradient in the parameters."""
-        problem, (z, values) = self.problem, np.hsplit(both, 2)
-        mean = np.full((len(z), len(self.observed)), np.nan)
-        gradient = np.full((len(z), problem.prior.dimension), np.nan)
-        # Only a diverging trajectory is not finite, and NaN marks it as one.
-        finite = np.flatnonzero(np.isfinite(both).all(axis=1))
-        scales = np.broadcast_to(problem.noise_scale(values), mean.shape)[finite]
-        jobs = list(zip(rows(problem.parameters(values[finite])), scales, strict=True))
-        # One message per worker, for a small model is solved faster than it is sent.
-        shares = np.array_split(np.arange(len(jobs)), self._adjoints.workers)
-        tasks = [[jobs[at] for at in share] for share in shares]
-        for index, results in sorted(self._adjoints.as_finished(tasks), key=lambda pair: pair[0]):
-            if isinstance(results, Lost):
-                raise SolveFailed(f"a solve {results.reason}.\n{results.log}")
-            for row, result in zip(finite[shares[index]], results, strict=True):
-                if not isinstance(result, Failure):
-                    mean[row], gradient[row] = result
-                elif len(self.failed) < _MOST_REMEMBERED:
-                    self.failed.append((z[row], result))
-        return mean, gradient
+        z, values = np.hsplit(both, 2)
+        outputs, gradients, failures = self._adjoints(values)
+        if len(self.failed) < _MOST_REMEMBERED:
+            self.failed += [(z[row], failures[row]) for row in sorted(failures)]
+        return outputs, gradients
 
     @functools.cached_property
-    def _adjoints(self) -> Dispatcher:
-        likelihood, model = self.problem.observations.likelihood, self.runner.model
-        task = functools.partial(_with_gradient, model, likelihood, np.array(self.observed))
-        return Dispatcher(lambda jobs: [*map(task, jobs)], self.runner.executor)
-
-
-def _with_gradient(
-    model: Differentiable, likelihood: Gaussian, observed: Indices, job: tuple[Batch, Array]
-) -> tuple[Array, Array] | Failure:
-    point, scale = job
-    try:
-        with np.errstate(all="ignore"):
-            run, gradients = model.linearised(point)
-            weights = np.zeros((1, len(run.outputs)))
-            weights[0, observed] = likelihood.slope(run.outputs[observed], scale)
-            # Outputs that the noise rules out have no likelihood, but are no failure.
-            return run.outputs[observed], gradients(np.nan_to_num(weights))[0]
-    except SolveFailed as error:
-        return Failure(point, f"failed: {error}")
+    def _adjoints(self) -> Adjoints:
+        return Adjoints(self.problem, self.runner, self.observed)

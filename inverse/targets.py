@@ -16,6 +16,10 @@ from inverse.points import Points
 from inverse.problem import Problem
 from surrogates.protocol import Program, Surrogate
 
+_MOST_CHAINS, _ESS_PER_CHAIN = 16_384, 10
+# A surrogate's hidden layers or reduced matrices, and the arrays that a gradient keeps.
+_BYTES_PER_CHAIN, _COPIES = 2**19, 128
+
 
 class Target(ABC):
     """What a sampler samples.
@@ -25,10 +29,12 @@ class Target(ABC):
         observed: the columns that are observed, in the observations' order.
         cheap: whether the density is tensor code throughout.
         differentiable: whether `log_density` works.
+        lanes: how many chains it suits.
     """
 
     cheap: bool
     differentiable: bool
+    lanes = 16
 
     def __init__(self, problem: Problem, outputs: Sequence[str], budget: Budget) -> None:
         self.problem, self.outputs, self.budget = problem, tuple(outputs), budget
@@ -68,16 +74,26 @@ class Target(ABC):
 
 
 class TensorTarget(Target):
-    """The posterior through a surrogate, with the surrogate's error in the likelihood."""
+    """The posterior through a surrogate, with the surrogate's error in the likelihood.
+
+    Args:
+        growing: whether refinements of the surrogate will follow.
+    """
 
     cheap = differentiable = True
+    lanes = engine.BLOCK
 
     def __init__(
-        self, problem: Problem, surrogate: Surrogate, budget: Budget | None = None
+        self,
+        problem: Problem,
+        surrogate: Surrogate,
+        budget: Budget | None = None,
+        *,
+        growing: bool = False,
     ) -> None:
         problem.require_fits(surrogate)
         super().__init__(problem, surrogate.outputs, budget or Budget())
-        self.surrogate, self._program = surrogate, Program.of(surrogate)
+        self.surrogate, self._program = surrogate, Program.of(surrogate, growing)
         self._programs = problem.programs((self._program.key, self.outputs))
         self._arrays = engine.resident(self._program.arrays)
 
@@ -96,6 +112,14 @@ class TensorTarget(Target):
 
         program = self._programs.setdefault(function, engine.compiled(with_arrays))
         return functools.partial(program, self._arrays)
+
+    def widen_for(self, ess: float) -> None:
+        """On a GPU, take as many chains as fit, while each still yields several effective draws."""
+        if (device := engine.device()).is_gpu:
+            sizes = len(self.outputs), self.problem.unknowns.dimension
+            row_bytes = _BYTES_PER_CHAIN + 8 * _COPIES * (sizes[0] ** 2 + sizes[1])
+            wanted = np.clip(ess // _ESS_PER_CHAIN, engine.BLOCK, _MOST_CHAINS)
+            self.lanes = max(device.rows(row_bytes, wanted), 4)
 
     def _log_density(self, arrays: Any, z: Tensor) -> Tensor:
         _, log_prior, log_likelihood, _, _ = self._fields(arrays, z)

@@ -86,7 +86,7 @@ def main() -> None:
         problem(options.data, blocks),
         seed=options.seed,
         surrogate=None,
-        sampler=inverse.HMC(chains=8 if options.quick else 32),
+        sampler=inverse.HMC(chains=8 if options.quick else 64),
         ess=100 if options.quick else options.ess,
         start="laplace",
     )

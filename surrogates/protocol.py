@@ -1,5 +1,6 @@
 """What a surrogate is."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -34,7 +35,7 @@ class Refinable(Surrogate, Protocol):
 class Program(NamedTuple):
     """A surrogate's ``moments``, apart from the arrays that training changes.
 
-    A surrogate that has one, as ``program``, is compiled once for all its refinements.
+    All refinements of the surrogate then share what is compiled.
     """
 
     key: Hashable
@@ -43,11 +44,19 @@ class Program(NamedTuple):
     arrays: Any
 
     @classmethod
-    def of(cls, surrogate: Surrogate) -> "Program":
+    def of(cls, surrogate: Surrogate, growing: bool) -> "Program":
         """The surrogate's own, or one that holds all its arrays as constants."""
-        if isinstance(own := getattr(surrogate, "program", None), Program):
-            return own
+        if isinstance(surrogate, Programmed):
+            return surrogate.program(growing)
         return cls(object(), lambda _, parameters: surrogate.moments(parameters), ())
+
+
+class Programmed(ABC):
+    """A surrogate that keeps its arrays out of what is compiled."""
+
+    @abstractmethod
+    def program(self, growing: bool) -> Program:
+        """If it is `growing`, with room for more in its arrays."""
 
 
 class ReducedState(NamedTuple):

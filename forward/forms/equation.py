@@ -189,10 +189,21 @@ class _Assembler:
             return fem.assemble_scalar(self._compiled)
         if self._rank == 1:
             return fem.assemble_vector(self._compiled).array
+        if len({space.dofmap.bs for space in self._compiled.function_spaces}) > 1:
+            return self._through_petsc()  # DOLFINx's own matrices need square blocks
         matrix, view = self._matrix
         matrix.set_value(0.0)
         fem.assemble_matrix(matrix, self._compiled)
         return view
+
+    def _through_petsc(self) -> Any:
+        from dolfinx.fem.petsc import assemble_matrix
+
+        matrix = assemble_matrix(self._compiled)
+        matrix.assemble()
+        found = sparse.csr_array(matrix.getValuesCSR()[::-1], shape=matrix.size)
+        matrix.destroy()
+        return found
 
     @functools.cached_property
     def _compiled(self) -> Any:

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from forward.device import hiding_gpus
 from forward.running import worker
 from forward.threads import WORKER_ENVIRONMENT
 
@@ -78,7 +79,7 @@ class _Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=os.environ | WORKER_ENVIRONMENT | {"PYTHONPATH": path},
+                env=os.environ | WORKER_ENVIRONMENT | hiding_gpus() | {"PYTHONPATH": path},
                 start_new_session=True,  # or Ctrl-C would look like a failed solve
             )
         self._jobs: Any = self.process.stdin

@@ -74,6 +74,11 @@ class Drivers:
         levels = [each.value.at(np.zeros(runs), batch)[0] for each in self._levels]
         return np.min(levels, axis=0) if levels else np.full(runs, -np.inf)
 
+    @property
+    def has_inflow(self) -> bool:
+        """Whether the forcing depends on the state."""
+        return bool(self._inflows)
+
     def forcing(self, batch: Batch, states: Array, times: Array, paces: Array) -> Forcing:
         """For each run's parameters, state and time."""
         geometry = self.geometry

@@ -12,6 +12,7 @@ from forward.shallow_water.scheme import GRAVITY
 
 # An inflow is shared out afresh after this many.
 _STEPS_PER_CALL = 200
+_STEPS_WITHOUT_INFLOW = 2000
 _STEPS_PER_ROUND = 180
 _MOST_ROUNDS, _MEMORY, _PATIENCE, _PAUSE = 600, 24, 10, 4
 # A bank that never stops trembling by a fraction of a millimetre is no reason to fail a run.
@@ -39,10 +40,11 @@ class Flow:
     def run_until(self, time: float) -> None:
         """Stop at each bend of a hydrograph, so that every volume is exact."""
         knots = self.drivers.knots
+        steps = _STEPS_PER_CALL if self.drivers.has_inflow else _STEPS_WITHOUT_INFLOW
         with progress.bar("flow", round(time), unit="s") as bar:
             for end in [*knots[(self.times.min() < knots) & (knots < time)], time]:
                 while (self.times < end).any():
-                    self._advance(np.full_like(self.times, end), _STEPS_PER_CALL, local=False)
+                    self._advance(np.full_like(self.times, end), steps, local=False)
                     bar.update(int(np.nan_to_num(self.times.min())) - bar.n)
 
     def settle(self, tolerance: float) -> None:

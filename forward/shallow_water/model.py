@@ -10,8 +10,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from forward import progress
+from forward import engine, progress
 from forward.arrays import Array, Batch, as_batch
+from forward.device import may_have_gpu
 from forward.meshes.mesh import Mesh, place
 from forward.model import Solver
 from forward.names import distinct, require_known
@@ -28,6 +29,7 @@ FLOODED = 0.05
 """The depth in metres from which land counts as flooded, and by which a wave has arrived."""
 _ROWS = {"depth": DEPTH, "level": DEPTH, "u": U, "v": V, "peak_depth": PEAK, "arrival": ARRIVAL}
 _MOST_STORED = 250_000_000
+_BYTES_PER_CELL, _MOST_AT_ONCE = 1000, 256
 
 
 class ShallowWater(Solver):
@@ -53,7 +55,8 @@ class ShallowWater(Solver):
         warm_start: typical parameters, from whose steady state every run then starts.
         tolerance: a run is steady when a round of 181 steps changes the depths by this share;
             or by ten times that, if more rounds do not help.
-        batch: solve this many runs at once on the tensor engine, as suits a GPU.
+        batch: solve this many runs at once on the tensor engine. By default, as many as fit on
+            a GPU; without one, or with 0, each core solves one at a time.
     """
 
     def __init__(
@@ -75,7 +78,7 @@ class ShallowWater(Solver):
         tolerance: float = 1e-6,
         batch: int | None = None,
     ) -> None:
-        self.mesh, self.until, self.tolerance, self.batch = mesh, until, tolerance, batch
+        self.mesh, self.until, self.tolerance, self._batch = mesh, until, tolerance, batch
         self.drivers = Drivers(mesh, manning, mixing, boundaries)
         self.fields = (fields,) if isinstance(fields, str) else tuple(fields)
         require_known(self.fields, _ROWS, "field", given_in="fields=")
@@ -146,9 +149,16 @@ class ShallowWater(Solver):
         return shared | {"times": self.times, "sensors": sensors}
 
     def identity(self) -> dict[str, object]:
-        geometry, ignored = self.drivers.geometry, ("mesh", "batch", "_warm")
+        geometry, ignored = self.drivers.geometry, ("mesh", "_batch", "_warm")
         settings = {k: v for k, v in self.__getstate__().items() if k not in ignored}
         return {"the mesh": geometry, "a setting": settings}
+
+    @functools.cached_property
+    def batch(self) -> int:
+        """The runs that are solved at once, or 0."""
+        if self._batch is None and may_have_gpu() and (device := engine.device()).is_gpu:
+            return device.rows(_BYTES_PER_CELL * len(self.mesh.areas), _MOST_AT_ONCE)
+        return self._batch or 0
 
     @functools.cached_property
     def _march(self) -> March:

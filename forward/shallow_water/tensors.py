@@ -20,21 +20,25 @@ class Tensors:
         # Here the sides are stacked by their number within the cell.
         sides = tuple((each % 3 * count + each // 3).astype(np.int32) for each in edges)
         normals = (geometry.normals[each].T for each in edges[::2])
-        self._mesh = (
+        mesh = (
             geometry.neighbours.astype(np.int32),
             sides,
             np.argsort(np.concatenate(sides)).astype(np.int32).reshape(3, count),
             *(each[..., None] for each in (geometry.shapes, geometry.sizes, *normals)),
         )
-        self._program = engine.compiled(_march)
+        self._mesh, self._program = engine.resident(mesh), engine.compiled(_march)
 
     def __call__(
         self, states: Array, forcing: Forcing, times: Array, ends: Array, steps: int, local: bool
     ) -> tuple[Array, Array]:
-        arrays = (np.moveaxis(each, 0, -1) for each in (states, *forcing))
-        settings = np.array(steps, np.int32), np.array(local)
-        rows, times = self._program(self._mesh, *arrays, times, ends, *settings)
-        return np.moveaxis(np.array(rows), -1, 0), times
+        # Each number of runs would be compiled anew, so the last is repeated up to a power of two.
+        count = len(states)
+        runs = np.minimum(np.arange(1 << (count - 1).bit_length()), count - 1)
+        arrays = (each[runs] for each in (states, *forcing, times, ends))
+        states, times = self._program(
+            self._mesh, *arrays, np.array(steps, np.int32), np.array(local)
+        )
+        return np.array(states[:count]), times[:count]
 
 
 def _march(
@@ -46,7 +50,8 @@ def _march(
     end: Tensor,
     steps: Tensor,
     local: Tensor,
-) -> tuple[Any, Tensor]:
+) -> tuple[Tensor, Tensor]:
+    states, cells, boundary = (tf.transpose(x, (1, 2, 0)) for x in (states, cells, boundary))
     neighbours, (left, right, outer), slots, *arrays = mesh
     shape, sizes, inner_normals, outer_normals = (tuple(tf.unstack(each)) for each in arrays)
     given, (kind, value, rate) = (*sizes, *tf.unstack(cells)), tf.unstack(boundary)
@@ -72,8 +77,9 @@ def _march(
         kept = tuple(tf.where(time < end, *pair) for pair in zip(new, water, strict=True))
         return taken + 1, kept, later
 
-    return tf.while_loop(
+    _, rows, time = tf.while_loop(
         lambda taken, _, time: (taken < steps) & tf.reduce_any(time < end),
         advance,
         (np.int32(0), tuple(tf.unstack(states)), start),
-    )[1:]
+    )
+    return tf.transpose(tf.stack(rows), (2, 0, 1)), time

@@ -12,7 +12,7 @@ from forward.arrays import Array, as_batch
 from forward.names import distinct, require_known
 from forward.outcomes import Failure
 from forward.running.store import Location
-from forward.sensors import Sensor
+from forward.sensors import Sensor, along_line
 from forward.snapshots.streamed import Streamed
 
 
@@ -109,6 +109,20 @@ class Snapshots:
             raise ValueError(f"a fraction of {fraction} leaves one side of {len(self)} runs empty.")
         chosen = np.random.default_rng(seed).permutation(len(self)) < count
         return self.take(chosen), self.take(~chosen)
+
+    def reading(self, name: str, sensor: Sensor | None = None) -> Array:
+        """An output in every run; or where the runs have none of that name, the sensor's value."""
+        if name in self.outputs or sensor is None:
+            require_known([name], self.outputs, "runs' output", given_in="the observations")
+            return self.outputs[name]
+        require_known([sensor.field], self.fields, "runs' field", given_in=f"sensor {name!r}")
+        values = self.fields[sensor.field]
+        row = sensor.row(name, values.shape[-1], self.points, self.cells)
+        read = np.stack([values[run][..., row.indices] for run in range(len(self))]) @ row.data
+        if self.times is not None:
+            slots, shares = along_line(f"sensor {name!r}", self.times, sensor.time or 0)
+            read = read[:, slots] @ shares
+        return read + sensor.offset
 
     def weights(self, field: str) -> Array:
         """The length, area or volume that each of the field's values stands for."""

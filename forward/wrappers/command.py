@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from forward.arrays import Batch
+from forward.device import with_gpus
 from forward.model import BlackBox
 from forward.names import listing
 from forward.outcomes import Run, WrongOutputs
@@ -92,7 +93,7 @@ class Command(BlackBox):
                 words[0] if self.shell else words,
                 shell=self.shell,
                 cwd=folder,
-                env=os.environ | self.environment,
+                env=with_gpus() | self.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=errors,

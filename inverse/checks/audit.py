@@ -60,6 +60,8 @@ class Audit:
     """The runs that are worth training on."""
     outlying: Array
     """The coordinates of the outliers."""
+    observed: list[int]
+    """The columns of the observed outputs in `claimed`."""
 
     @property
     def passed(self) -> bool:
@@ -129,7 +131,18 @@ def audit(
     worked = np.isfinite(solved.outputs).all(axis=1)
     drawn, claimed, solved = drawn[worked[:count]], claimed[worked], solved[worked]
     if (count := len(drawn)) < _FEWEST_DRAWS:
-        return Audit(drawn, solved[:count], math.inf, math.inf, 1, True, math.inf, runs, drawn.z)
+        return Audit(
+            drawn,
+            solved[:count],
+            math.inf,
+            math.inf,
+            1,
+            True,
+            math.inf,
+            runs,
+            drawn.z,
+            target.observed,
+        )
     judge = _Judge(target, solver, posterior, np.median(log_weights(drawn, solved[:count])))
 
     views = [(claimed, solved), *judge.at_low_noise(solved)]
@@ -147,7 +160,16 @@ def audit(
             lessons = solver.evaluate_for(learner, np.vstack([drawn.z[:8], found.z]))[1]
     error = judge.prediction_error(drawn, solved[:count])
     return Audit(
-        drawn, solved[:count], bound, spread, len(worst), hidden.any(), error, lessons, worst
+        drawn,
+        solved[:count],
+        bound,
+        spread,
+        len(worst),
+        hidden.any(),
+        error,
+        lessons,
+        worst,
+        target.observed,
     )
 
 

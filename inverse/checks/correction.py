@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -86,25 +86,25 @@ def delayed_acceptance(
     # With an ensemble, each half is corrected before the other half moves on the strength of it.
     def corrected(turn: Indices, others: Array) -> tuple[Points, Stats]:
         nonlocal solved
-        start = end = chains.points[turn]
-        for _ in range(chains.steps_to_forget):
-            end, _ = chains.transition(end, others)
+        start = chains.points[turn]
+        end = chains.after(start, others, chains.steps_to_forget)
         checked = solver.evaluate(end.z, inside=True)
         with np.errstate(invalid="ignore"):
             accepted = metropolis(log_weights(end, checked) - log_weights(start, solved[turn]), rng)
         solved = solved.replaced(turn[accepted], checked[accepted])
         return start.replaced(accepted, end[accepted]), {"acceptance_rate": accepted.astype(float)}
 
-    def step() -> tuple[Points, Stats]:
-        stats = chains.take_turns(corrected)
-        return solved, stats
+    def steps(count: int) -> Iterator[tuple[Points, Stats]]:
+        for _ in range(count):
+            stats = chains.take_turns(corrected)
+            yield solved, stats
 
     rates: list[float] = []
     with progress.bar("burn-in", None) as bar:
         while sum(rates) < _ACCEPTED_IN_BURN_IN or np.isinf(solved.log_density()).any():
-            rates.append(step()[1]["acceptance_rate"].mean())
+            rates.append(next(steps(1))[1]["acceptance_rate"].mean())
             bar.update()
             if len(rates) > _ACCEPTED_IN_BURN_IN / _MIN_EFFICIENCY:
                 raise Stalled(f"the solver accepts only {np.mean(rates):.0%} of the proposals.")
     time = 2 / float(np.mean(rates)) - 1
-    return collect(solver, step, chains=len(solved), ess=ess, expected_time=time, keep=keep)
+    return collect(solver, steps, chains=len(solved), ess=ess, expected_time=time, keep=keep)

@@ -1,7 +1,7 @@
 """Many Markov chains on one target: warmed up, frozen, and then run."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,11 +11,13 @@ from inverse.budget import Stalled
 from inverse.points import Points
 from inverse.samplers.adaptation import adapted, merged
 from inverse.samplers.draws import MIN_ESS_PER_CHAIN, SLOW_MIXING, Draws, collect
-from inverse.samplers.kernel import SCORES, Sampler, Stats
+from inverse.samplers.kernel import SCORES, Compiled, Sampler, Stats
 from inverse.samplers.mixture import Mixture, jump
 from inverse.targets import Target
 
 _WARM_UP_WINDOWS = (24, 48, 96, 192, 384, 768, 1536, 3072)
+# Chains that start near a peak first spread out, and then show the shape of the posterior.
+_SHORT_WINDOWS = (12, 12)
 _RARELY = 0.2
 
 
@@ -50,15 +52,14 @@ class Chains:
         self.mixture = guide or Mixture.fit(particles.z, rng)
         enough = max(MIN_ESS_PER_CHAIN * count, min(ess / 10, 500) if guide else 0)
         with progress.bar("warm-up", None) as bar:
-            for window in _WARM_UP_WINDOWS:
+            for index, window in enumerate((_SHORT_WINDOWS if guide else ()) + _WARM_UP_WINDOWS):
                 self.kernel, self.points = self.kernel.tuned(self.points, self.mixture, rng)
                 steps = []
-                for _ in range(window):
-                    steps.append(self.step(scores=True))
+                for step in self._steps(window):
+                    steps.append(step)
                     bar.update()
                 pilot = Draws.from_steps(target, steps)
-                settled = not guide or window > _WARM_UP_WINDOWS[0]
-                if settled and pilot.ess >= enough:
+                if index >= bool(guide) * len(_SHORT_WINDOWS) and pilot.ess >= enough:
                     self.autocorrelation_time = len(pilot.points) / pilot.ess
                     return
                 if guide:
@@ -78,7 +79,21 @@ class Chains:
         # About a single peak in many dimensions, jumps are paid for and seldom taken.
         self._jumping = float(jumped.mean()) > _RARELY or len(self.mixture.weights) > 1
 
-    def transition(self, points: Points, others: Array) -> tuple[Points, Stats]:
+    @property
+    def _compiled(self) -> Compiled | None:
+        """A jump needs no adjoint solve, so on a solver it is made outside the program."""
+        in_blocks = isinstance(self.kernel, Compiled) and (self.target.cheap or not self._jumping)
+        return self.kernel if in_blocks else None  # type: ignore[return-value]
+
+    def after(self, points: Points, others: Array, count: int) -> Points:
+        """Some of the chains, this many transitions on."""
+        if self._compiled:
+            return self._compiled.after(points, count, self._jumping, self._rng)
+        for _ in range(count):
+            points, _ = self._transition(points, others)
+        return points
+
+    def _transition(self, points: Points, others: Array) -> tuple[Points, Stats]:
         """The kernel's move between two jumps. Reading the same both ways makes it reversible."""
         if not self._jumping:
             points, stats = self.kernel.move(points, others, self._rng)
@@ -98,16 +113,26 @@ class Chains:
         order = np.argsort(np.concatenate(self.kernel.turns))
         return {name: np.concatenate([each[name] for each in gathered])[order] for name in stats}
 
-    def step(self, *, scores: bool = False) -> tuple[Points, Stats]:
-        """One transition of every chain."""
-        stats = self.take_turns(lambda turn, others: self.transition(self.points[turn], others))
-        return self.points, {key: each for key, each in stats.items() if scores or key != SCORES}
+    def steps(self, count: int) -> Iterator[tuple[Points, Stats]]:
+        """Every chain after each of this many transitions."""
+        for points, stats in self._steps(count):
+            yield points, {name: each for name, each in stats.items() if name != SCORES}
+
+    def _steps(self, count: int) -> Iterator[tuple[Points, Stats]]:
+        if self._compiled:
+            for step in self._compiled.steps(self.points, count, self._jumping, self._rng):
+                self.points = step[0]
+                yield step
+            return
+        for _ in range(count):
+            stats = self.take_turns(lambda turn, rest: self._transition(self.points[turn], rest))
+            yield self.points, stats
 
     def converge(self, ess: float, keep: Callable[[Draws], None]) -> Draws:
         """New draws that meet the stopping rule."""
         count, time = len(self.points), self.autocorrelation_time
         draws = collect(
-            self.target, self.step, chains=count, ess=ess, expected_time=time, keep=keep
+            self.target, self.steps, chains=count, ess=ess, expected_time=time, keep=keep
         )
         self.autocorrelation_time = len(draws.points) / draws.ess
         return draws
@@ -121,8 +146,10 @@ class Chains:
         """New draws, so far apart along the chains that they count as independent."""
         batches = [self._unused]
         while sum(map(len, batches)) < count:
-            for _ in range(self.steps_to_forget):
-                self.step()
+            if self._compiled:
+                self.points = self.after(self.points, self.points.z[:0], self.steps_to_forget)
+            else:
+                *_, _ = self._steps(self.steps_to_forget)
             batches.append(self.points)
         pool = Points.join(batches)
         self._unused = pool[count:]

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,7 +20,7 @@ _FEWEST_CHEAP_DRAWS = 4096
 MIN_ESS_PER_CHAIN = 5
 """Below this, chains that never move could pass on the strength of their number."""
 
-type Step = Callable[[], tuple[Points, Stats]]
+type Steps = Callable[[int], Iterator[tuple[Points, Stats]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ def by_replicate(array: Array) -> Array:
 
 def collect(
     target: Target,
-    step: Step,
+    advance: Steps,
     *,
     chains: int,
     ess: float,
@@ -111,8 +111,8 @@ def collect(
     with progress.bar("sampling", goal) as bar:
         while True:
             try:
-                while len(steps) < goal:
-                    steps.append(step())
+                for step in advance(goal - len(steps)):
+                    steps.append(step)
                     bar.update()
             finally:
                 if len(steps) >= 4:

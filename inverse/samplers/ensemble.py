@@ -31,7 +31,7 @@ class Emcee:
 
         dimension = target.problem.unknowns.dimension
         fewest = max(2 * dimension, 4)
-        usual = max(fewest + 4, 32 if target.cheap else 12)
+        usual = max(fewest + 4, max(32, target.lanes // REPLICATES) if target.cheap else 12)
         walkers = usual if self.walkers is None else self.walkers
         if walkers < fewest or walkers % 2:
             raise ValueError(f"walkers is {walkers}; expected an even number, at least {fewest}.")

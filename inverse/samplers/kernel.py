@@ -1,11 +1,10 @@
 """What a sampler is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from forward import engine
 from forward.arrays import Array, Indices
 from inverse.points import Points
 from inverse.samplers.mixture import Mixture
@@ -17,11 +16,6 @@ REPLICATES = 4
 """Chains are stored in this many groups that never interact, and R-hat compares the groups."""
 SCORES = "scores"
 """For warm-up alone: each chain's coordinates and its gradient there, (chains, 2, d)."""
-
-
-def usual_chains(target: Target) -> int:
-    """A compiled batch, or fewer where each step is a full solve."""
-    return engine.BLOCK if target.cheap else 16
 
 
 def require_chains(chains: int | None) -> None:
@@ -44,6 +38,19 @@ class Kernel(Protocol):
 
     def move(self, points: Points, others: Array, rng: np.random.Generator) -> tuple[Points, Stats]:
         """One reversible move of one turn's chains, given the coordinates of the others."""
+
+
+@runtime_checkable
+class Compiled(Protocol):
+    """A kernel that takes many whole steps, jumps included, without returning to the host."""
+
+    def steps(
+        self, points: Points, count: int, jumping: bool, rng: np.random.Generator
+    ) -> Iterator[tuple[Points, Stats]]:
+        """The chains after each."""
+
+    def after(self, points: Points, count: int, jumping: bool, rng: np.random.Generator) -> Points:
+        """The chains after the last."""
 
 
 @runtime_checkable

@@ -7,6 +7,7 @@ mixture do, and the Metropolis test gives each mode its right weight however rou
 import functools
 import warnings
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,24 @@ from inverse.targets import Target
 _MIN_DOF = 8
 _MAX_COMPONENTS = 8
 _MAX_FITTED = 4096
+_MOST_PADDED = 40
 _POINTS_PER_DIMENSION = 20
+
+
+class Components(NamedTuple):
+    """What a mixture's density needs, as arrays or tensors."""
+
+    heights: Any
+    centres: Any
+    whiteners: Any
+    dof: Any
+
+    def at(self, z: Any, xp: Any) -> tuple[Any, Any]:
+        """Weighted log-densities and squared Mahalanobis distances, shape (components, n)."""
+        white = (z - self.centres[:, None]) @ self.whiteners
+        squares = xp.einsum("knd,knd->kn", white, white)
+        tails = getattr(xp, "math", xp).log1p(squares / self.dof)
+        return self.heights[:, None] - (self.dof + z.shape[1]) / 2 * tails, squares
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +79,7 @@ class Mixture:
         """The components' degrees of freedom; in many dimensions few would miss the typical set."""
         return max(_MIN_DOF, 3 * self.centres.shape[1])
 
+    @functools.cached_property
     def local_factor(self) -> Array:
         """A Cholesky factor of the mean covariance within components."""
         stacked = np.hstack(list(np.sqrt(self.weights)[:, None, None] * self.factors))
@@ -93,27 +112,30 @@ class Mixture:
     def offsets(self, component: Indices, radii: Array, rng: np.random.Generator) -> Array:
         """Normal draws about zero with these components' covariances, times the radii."""
         normal = rng.standard_normal((len(radii), self.centres.shape[1])) * radii[:, None]
-        offsets: Array = (normal @ self.factors.transpose(0, 2, 1))[
-            component, np.arange(len(radii))
-        ]
-        return offsets
+        for index, factor in enumerate(self.factors):
+            own = np.flatnonzero(component == index)
+            normal[own] = normal[own] @ factor.T
+        return normal
 
     def _by_component(self, z: Array) -> tuple[Array, Array]:
-        """Weighted log-densities and squared Mahalanobis distances, shape (components, n)."""
-        white = (z - self.centres[:, None]) @ self._whiteners
-        squares = np.einsum("knd,knd->kn", white, white)
-        heights = np.log(self.weights) - self._log_volumes
-        return heights[:, None] - (self.dof + z.shape[1]) / 2 * np.log1p(
-            squares / self.dof
-        ), squares
+        return self._components.at(z, np)
 
     @functools.cached_property
-    def _log_volumes(self) -> Array:
-        return np.linalg.slogdet(self.factors)[1]
+    def _components(self) -> Components:
+        heights = np.log(self.weights) - np.linalg.slogdet(self.factors)[1]
+        return Components(
+            heights, self.centres, np.linalg.inv(self.factors).mT, np.array(self.dof * 1.0)
+        )
 
     @functools.cached_property
-    def _whiteners(self) -> Array:
-        return np.linalg.inv(self.factors).transpose(0, 2, 1)
+    def padded(self) -> Components:
+        """With empty components, so that a fit with more of them needs no new program."""
+        count, size = self.centres.shape
+        rows = np.arange(max(count, _MAX_COMPONENTS if size <= _MOST_PADDED else 1))
+        heights, centres, whiteners = (each[rows % count] for each in self._components[:3])
+        return Components(
+            np.where(rows < count, heights, -np.inf), centres, whiteners, self._components.dof
+        )
 
 
 def jump(

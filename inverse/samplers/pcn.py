@@ -7,7 +7,7 @@ import numpy as np
 
 from forward.arrays import Array, Indices
 from inverse.points import Points
-from inverse.samplers.kernel import Stats, require_chains, usual_chains
+from inverse.samplers.kernel import Stats, require_chains
 from inverse.samplers.mixture import Mixture, jump
 from inverse.targets import Target
 
@@ -32,7 +32,7 @@ class PCN:
 
     def kernel(self, target: Target) -> "_Kernel":
         """An untuned kernel for this target."""
-        return _Kernel(target, [np.arange(self.chains or usual_chains(target))])
+        return _Kernel(target, [np.arange(self.chains or target.lanes)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,7 +33,7 @@ class Refinement:
     def ready(self) -> TensorTarget:
         """Train at posterior draws while the surrogate itself expects to fail an audit."""
         problem = self.solver.problem
-        target = TensorTarget(problem, self.surrogate)
+        target = TensorTarget(problem, self.surrogate, growing=True)
         last, few = math.inf, problem.prior.dimension + 1
         # Draws that are corrected anyway need only be efficient.
         goal = EASILY_CORRECTED / 2 if self.exact else LIMIT / 2
@@ -49,7 +49,11 @@ class Refinement:
             runs = self.solver.evaluate_for(self.surrogate, chosen)[1]
             if (refined := self.surrogate.refined(runs)) is self.surrogate:
                 break
-            self.surrogate, target, last = refined, TensorTarget(problem, refined), now
+            self.surrogate, target, last = (
+                refined,
+                TensorTarget(problem, refined, growing=True),
+                now,
+            )
         return target
 
     def learn(self, report: Audit) -> bool:

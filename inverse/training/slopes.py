@@ -22,7 +22,8 @@ _FIRST_RUNS, _TEST_RUNS = 64, 32
 _FIRST_STEPS, _STEPS_PER_RUN = 1000, 6
 # Doubling the runs is taken to leave this share of the error.
 _LEFT_BY_DOUBLING = 0.5
-_STALLED = 0.85
+_STALLED = 0.7
+_SAFE_SHARE = 0.3
 
 
 @dataclass
@@ -100,7 +101,10 @@ class SlopeTraining:
     def _pays(self, count: int) -> bool:
         """Whether another round should cost fewer solves than it saves."""
         now, before = self._doubts[-1], min(self._doubts[:-2], default=math.inf)
-        if now < LIMIT / 2 or now > _STALLED**2 * before:
+        # So few draws seldom meet the tails, where one wrong weight can treble a correction's cost.
+        if 2 * LIMIT < now < 2 and count < _SAFE_SHARE * self.ess:
+            return True
+        if now < LIMIT / 2 or now > _STALLED * before:
             return False
         # An exact correction costs about 1.3 ess · exp(sd²) solves.
         later = _LEFT_BY_DOUBLING * now

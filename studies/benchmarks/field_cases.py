@@ -65,4 +65,5 @@ def count_factorisations() -> list[None]:
 if __name__ == "__main__":
     factorisations = count_factorisations()
     result = inverse.sample(diffusion(), seed=int(sys.argv[1]))
-    np.savez(sys.argv[2], draws=result.posterior["g_modes"], solves=len(factorisations))
+    case = {"basis": result["fields/g/basis"], "measured": result.observed_data["observed"]}
+    np.savez(sys.argv[2], draws=result.posterior["g_modes"], solves=len(factorisations), **case)

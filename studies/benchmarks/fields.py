@@ -38,7 +38,7 @@ def membrane(options: argparse.Namespace) -> None:
 
     problem = poisson_benchmark.problem(options.data)
     result = inverse.sample(
-        problem, seed=0, surrogate=None, sampler=inverse.HMC(chains=32), ess=2000
+        problem, seed=0, surrogate=None, sampler=inverse.HMC(chains=64), ess=6000
     )
     draws, seconds = np.log(result.posterior["theta"].values), result.attrs["seconds"]
     print(
@@ -59,7 +59,9 @@ def diffusion(options: argparse.Namespace) -> None:
         ours = dict(np.load(out))
         print(f"retrodict: ESS {ess(ours['draws']):.0f}, {ours['solves']} solves, {seconds:.1f} s")
     files = [options.scratch / f"{seed}.npz" for seed in (0, 1)]
-    commands = [peer("cuqipy", "peer_cuqipy.py", seed, 1500, f) for seed, f in enumerate(files)]
+    commands = [
+        peer("cuqipy", "peer_cuqipy.py", out, seed, 1500, f) for seed, f in enumerate(files)
+    ]
     for process in [subprocess.Popen(each, stderr=subprocess.DEVNULL) for each in commands]:
         process.wait()
     draws, warm_up, sampling = (

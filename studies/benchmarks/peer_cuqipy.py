@@ -1,4 +1,4 @@
-"""One chain of CUQIpy's NUTS on our diffusion model: ``peer_cuqipy.py SEED DRAWS OUT``."""
+"""One chain of CUQIpy's NUTS on our diffusion model: ``peer_cuqipy.py CASE.npz SEED DRAWS OUT``."""
 
 import functools
 import sys
@@ -13,9 +13,11 @@ from forward.threads import one_thread
 
 
 @one_thread()
-def main(seed: str, draws: str, out: str) -> None:
+def main(case: str, seed: str, draws: str, out: str) -> None:
     """Save the draws, and the solves and seconds of warm-up and of sampling."""
-    model, field, measured = field_cases.diffusion_parts()
+    model, field, _ = field_cases.diffusion_parts()
+    # Another NumPy may turn modes of equal variance another way.
+    field.basis, measured = (np.load(case)[key] for key in ("basis", "measured"))
     solves = field_cases.count_factorisations()
 
     @functools.lru_cache(maxsize=4)  # so that a density and its gradient share one factorisation

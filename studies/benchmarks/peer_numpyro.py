@@ -25,6 +25,12 @@ def main(model: str, draws: str, method: str, chains: str, out: str) -> None:
         state = jax.scipy.linalg.solve(matrix, load, assume_a="pos")
         numpyro.sample("y", distributions.Normal(readout[:9] @ state, NOISE), obs=VALUES)
 
+    compiling = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, seconds, **_: (
+            event.endswith("backend_compile_duration") and compiling.append(seconds)
+        )
+    )
     started = time.perf_counter()
     chain = infer.MCMC(
         infer.NUTS(fin, dense_mass=True),
@@ -36,7 +42,7 @@ def main(model: str, draws: str, method: str, chains: str, out: str) -> None:
     )
     chain.run(jax.random.key(0))
     x = np.asarray(chain.get_samples(group_by_chain=True)["x"])
-    np.savez(out, draws=x, seconds=time.perf_counter() - started)
+    np.savez(out, draws=x, seconds=time.perf_counter() - started, compiling=sum(compiling))
 
 
 if __name__ == "__main__":

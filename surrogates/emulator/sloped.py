@@ -14,7 +14,7 @@ from surrogates.inputs import Inputs
 from surrogates.networks import layers
 from surrogates.networks.layers import Weights
 from surrogates.networks.slopes import SlopedSamples, fit_with_slopes, untrained
-from surrogates.protocol import Program
+from surrogates.protocol import Program, Programmed
 
 _MOST_DIRECTIONS, _MOST_MODES, _ERROR_RANK = 128, 64, 8
 _MOST_RUNS, _MOST_ENTRIES = 4096, 2**24
@@ -42,7 +42,7 @@ class _Arrays(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class SlopedNetwork(TensorModel):
+class SlopedNetwork(Programmed, TensorModel):
     """Its stated error is the same everywhere: that of the last runs, before it had seen them."""
 
     parameters: tuple[str, ...]
@@ -83,8 +83,7 @@ class SlopedNetwork(TensorModel):
             _MOST_RUNS, _MOST_ENTRIES // (self.arrays.directions.shape[1] * len(self.arrays.modes))
         )
 
-    @property
-    def program(self) -> Program:
+    def program(self, growing: bool) -> Program:
         return Program(self.inputs, self._moments, self.arrays)
 
     def moments(self, parameters: Mapping[str, Tensor]) -> Moments:

@@ -103,7 +103,7 @@ def minimise(
                 members,
                 rng,
             )
-            seeds = np.stack([engine.seed(rng) for _ in counts])
+            seeds = engine.seed(rng, len(counts))
             plan = rows, np.float32(training.learning_rate) * rates, counts, seeds
             weights, states = program((weights, states), data, plan)
             if not all(np.isfinite(array).all() for array in weights):

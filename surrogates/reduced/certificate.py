@@ -52,7 +52,7 @@ class Certificate:
         bounds = []
         for block in np.split(values, range(rows, len(values), rows)):
             theta, coordinates = coefficients(block), equations.solve(block)[..., None]
-            matrices, images = galerkin.assembled(theta.T, np)[0].T, np.tensordot(theta, terms, 1)
+            matrices, images = galerkin.assembled(theta.T)[0].T, np.tensordot(theta, terms, 1)
             load = residual.right_side(block)[..., None]
             adjoints = np.linalg.solve(matrices, system.readout.T)
             primal = np.linalg.norm(load - images @ coordinates, axis=1)

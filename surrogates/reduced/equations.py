@@ -36,26 +36,19 @@ class Equations:
         matrix = self.terms.sum(axis=0)
         return bool(abs(matrix - matrix.T).max() <= 1e-10 * abs(matrix).max())
 
-    def assembled(self, theta: Any, xp: Any) -> tuple[Any, Any]:
-        """Matrices (size, size, n) and loads (size, n) for θ (terms, n), in NumPy or ``tf``."""
-        (count, size), weights = self.loads.shape, self._weights(theta, xp)
-        matrices = xp.matmul(self.terms.reshape(count, -1).T, weights)
-        return xp.reshape(matrices, (size, size, -1)), xp.matmul(self.loads.T, weights)
-
-    def _weights(self, theta: Any, xp: Any) -> Any:
-        if len(self.loads) == theta.shape[0]:
-            return theta
-        return xp.reshape(theta[:, None] * theta[None], (len(self.loads), -1))
+    def assembled(self, theta: Array) -> tuple[Array, Array]:
+        """Matrices (size, size, n) and loads (size, n) for θ (terms, n)."""
+        return assemble(self.terms, self.loads, theta, np)
 
     def matrix(self, values: Array) -> Array:
         """The matrix at one parameter value."""
-        return self.assembled(coefficients(values)[:, None], np)[0][..., 0]
+        return self.assembled(coefficients(values)[:, None])[0][..., 0]
 
     def solve(self, values: Array) -> Array:
         """The coordinates (n, size) at rows of parameter values."""
         from scipy.linalg.lapack import dgesv, dposv
 
-        weights = self._weights(coefficients(values).T, np).T
+        weights = _weights(coefficients(values).T, len(self.loads), np).T
         coordinates = weights @ self.loads
         for start in range(0, len(values), _CACHED_ROWS):
             matrices = np.tensordot(weights[start : start + _CACHED_ROWS], self.terms, 1)
@@ -70,9 +63,23 @@ class Equations:
     def linearised(self, values: Array) -> tuple[Array, Array]:
         """The coordinates at one parameter value, and their Jacobian (size, parameters)."""
         theta = coefficients(values)
-        matrices, loads = self.assembled(theta[:, None], np)
+        matrices, loads = self.assembled(theta[:, None])
         inverse = np.linalg.inv(matrices[..., 0])
         coordinates, slopes = inverse @ loads[:, 0], np.eye(len(theta))[:, 1:]
         if len(self.loads) > len(theta):
             slopes = np.kron(theta[:, None], slopes) + np.kron(slopes, theta[:, None])
         return coordinates, inverse @ (self.loads - self.terms @ coordinates).T @ slopes
+
+
+def assemble(terms: Any, loads: Any, theta: Any, xp: Any) -> tuple[Any, Any]:
+    """`Equations.assembled`, in NumPy or the engine's ``tf``."""
+    count, size = loads.shape
+    weights = _weights(theta, count, xp)
+    matrices = xp.matmul(xp.transpose(xp.reshape(terms, (count, -1))), weights)
+    return xp.reshape(matrices, (size, size, -1)), xp.matmul(xp.transpose(loads), weights)
+
+
+def _weights(theta: Any, count: int, xp: Any) -> Any:
+    if count == theta.shape[0]:
+        return theta
+    return xp.reshape(theta[:, None] * theta[None], (count, -1))

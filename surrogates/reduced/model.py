@@ -7,26 +7,28 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from forward import engine
 from forward.affine import AffineSystem
 from forward.arrays import Array, Bounds, Shapes, columns
-from forward.engine import Tensor, tf
+from forward.engine import Tensor
 from forward.functions import Moments, TensorModel
-from forward.linalg import solve_positive, solve_rows
 from forward.model import Shaped, valid_batch
 from forward.snapshots.container import Snapshots
 from forward.threads import one_thread
-from surrogates.protocol import ReducedState
+from surrogates.protocol import Program, Programmed, ReducedState
 from surrogates.recalibrated import compact_factor
 from surrogates.reduced.certificate import Certificate
 from surrogates.reduced.equations import Equations
+from surrogates.reduced.online import Online, Operators
 from surrogates.reduced.projection import Projection
 
 # Refinement stops adding runs once it has cut their worst error this much.
 _REFINEMENT_GAIN = 1000
+_ROOM = 48
 
 
 @dataclass(eq=False)
-class ReducedModel(Shaped, TensorModel):
+class ReducedModel(Shaped, Programmed, TensorModel):
     """The projection of a model onto a few of its solutions.
 
     Its error covariance takes its size from the residual at each parameter value, and its shape
@@ -85,29 +87,34 @@ class ReducedModel(Shaped, TensorModel):
         return dict.fromkeys(self.parameters, (0.0, np.inf))
 
     def state(self, parameters: Mapping[str, Tensor]) -> ReducedState:
-        system, residual = self.system, self.residual
-        values = tf.transpose(columns(parameters, self.parameters, tf))
-        theta = tf.concat([tf.ones_like(values[:1]), values], axis=0)
-        matrices, loads = self._equations.assembled(theta, tf)
-        if self._equations.symmetric:
-            coordinates, _ = solve_positive(matrices, loads)
-        else:
-            coordinates = solve_rows(tf.transpose(matrices, (1, 0, 2)), loads)
-
-        products = tf.reshape(
-            theta[:, None] * coordinates[None], (len(system.terms) * self.size, -1)
-        )
-        misfit = residual.load[:, None] - tf.matmul(np.hstack(residual.terms), products)
-        if residual.load_slopes is not None:
-            misfit += tf.matmul(residual.load_slopes.T, values)
-        # The tiny term keeps the gradient finite at a snapshot, where the residual vanishes.
-        norm = tf.sqrt(tf.reduce_sum(misfit**2, axis=0) + np.float64(1e-300))
-        outputs = tf.matmul(system.readout, coordinates)
-        return ReducedState(tf.transpose(outputs), tf.transpose(coordinates), norm)
+        return self._online.state(self._operators, parameters)
 
     def moments(self, parameters: Mapping[str, Tensor]) -> Moments:
-        state = self.state(parameters)
-        return Moments(state.outputs, state.residual[:, None, None] * self.error_shape)
+        return self._online(self._operators, parameters)
+
+    def program(self, growing: bool) -> Program:
+        operators = self._operators
+        # On a CPU, the arithmetic on empty rows would cost more than compiling again.
+        if growing and not self.fixed and engine.device().is_gpu:
+            operators = operators.padded(self.size + -self.size % _ROOM)
+        return Program(self._online, self._online, operators)
+
+    @property
+    def _online(self) -> Online:
+        return Online(self.parameters, self._equations.symmetric)
+
+    @functools.cached_property
+    def _operators(self) -> Operators:
+        equations, residual = self._equations, self.residual
+        images = np.stack(residual.terms, axis=1)
+        return Operators(
+            equations.terms,
+            equations.loads,
+            images,
+            residual.loads.T,
+            self.system.readout,
+            self.error_shape,
+        )
 
     @one_thread()
     def evaluate(self, parameters: Mapping[str, ArrayLike]) -> Array:

@@ -101,7 +101,7 @@ def test_frozen_chains_never_pass_however_many(linear, positions):
     with pytest.raises(Stalled, match="mix too slowly"):
         collect(
             linear[1],
-            lambda: (frozen(positions), {}),
+            lambda count: [(frozen(positions), {})] * count,
             chains=2048,
             ess=1000,
             expected_time=0.1,

@@ -223,7 +223,8 @@ def test_a_reduced_model_is_saved_without_its_mesh(fin, tmp_path):
 
 @pytest.mark.both_engines
 @pytest.mark.parametrize(
-    ("version", "name"), [(1, "reduced"), (1, "bnn"), (1, "gp"), (2, "corrected"), (2, "burgers")]
+    ("version", "name"),
+    [(1, "reduced"), (1, "bnn"), (1, "gp"), (2, "corrected"), (2, "burgers"), (3, "transport")],
 )
 def test_files_of_every_format_still_open_on_either_engine(root, version, name):
     folder = root / "tests" / "surrogates" / f"format_{version}"

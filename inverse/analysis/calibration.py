@@ -1,0 +1,170 @@
+"""Simulation-based calibration: is the truth's rank among the posterior's draws uniform?"""
+
+import functools
+import time
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from forward import engine, progress
+from forward.arrays import Array, columns
+from forward.names import require_known
+from forward.running.executors import Dispatcher, Executor
+from forward.running.pool import Lost
+from forward.running.runner import Runner
+from forward.snapshots.container import Snapshots
+from inverse.fields.expansion import on_weights
+from inverse.problem import Problem
+from inverse.result import FORMAT_VERSION, MisfitWarning, NotConverged
+from inverse.sampling import sample
+from surrogates.protocol import Surrogate
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+RANKED_DRAWS = 199
+FIT = "log_likelihood"
+_LEVEL = 0.9
+_RISK = 0.01
+_BINS = 10
+_MOST_FAILED = 0.05
+_FEWEST, _MOST = 20, 100_000
+
+
+def check_calibration(
+    problem: Problem,
+    *,
+    seed: int,
+    simulations: int = 200,
+    correct: bool = True,
+    held_out: Snapshots | None = None,
+    executor: Executor = None,
+    **settings: Any,
+) -> "DataTree":
+    """Run `sample` on data that are simulated from draws of the prior, and rank those draws.
+
+    The problem's own readings are not used, only their names and noise. Each simulation costs as
+    much as one `sample`, training included.
+
+    Args:
+        correct: ``False`` trusts the given ``surrogate=``, with no audit or correction. The data
+            still come from the full model.
+        held_out: for a problem without a solver: runs at draws of the prior, which its surrogate
+            never saw. Each gives one simulation.
+        executor: shares out the simulations; see `sweep`.
+        settings: go to `sample`. By default ``ess=400``.
+
+    Returns:
+        Groups with a variable per unknown, and one for the log-likelihood, which shows data that
+        were ignored: ``prior_sbc`` (ranks from 0 to 1, for ``az.plot_ecdf_pit``), ``coverage`` (of
+        90% intervals) and ``p_value`` (of uniform ranks). ``attrs["calibrated"]`` is 1 or 0.
+    """
+    started, rng = time.perf_counter(), np.random.default_rng(seed)
+    if not _FEWEST <= simulations <= _MOST:
+        raise ValueError(f"simulations is {simulations}; expected {_FEWEST} to {_MOST:,}.")
+    truths, outputs = _truths(problem, simulations, held_out, executor, rng)
+    likelihood, scale = problem.observations.likelihood, problem.noise_scale(truths)
+    data, seeds = likelihood.simulate(outputs, scale, rng), rng.integers(2**31, size=len(truths))
+    if not correct:
+        if not isinstance(surrogate := settings.pop("surrogate", None), Surrogate):
+            raise TypeError("correct=False tests a surrogate as it is; give one as surrogate=.")
+        problem.require_fits(surrogate := on_weights(surrogate, problem.fields))
+        problem = problem.with_model(surrogate)
+    task = functools.partial(_ranks, engine.Loaded(), problem, {"ess": 400} | settings)
+    jobs, found = list(zip(truths, outputs, data, seeds, strict=True)), {}
+    with progress.bar("simulations", len(jobs), unit="posterior") as bar:
+        for index, outcome in Dispatcher(task, executor).as_finished(jobs):
+            found[index] = outcome
+            bar.update()
+    failed = [each.reason for each in found.values() if isinstance(each, Lost)]
+    done = [found[index] for index in sorted(found) if not isinstance(found[index], Lost)]
+    if not done:
+        raise NotConverged(f"No simulation gave a posterior. The first: {failed[0]}")
+    ranks, solves = map(np.array, zip(*done, strict=True))
+    result = _judged(problem, (ranks + 0.5) / (RANKED_DRAWS + 1), failed)
+    result.attrs.update(seed=seed, full_solves=int(solves.sum()), format_version=FORMAT_VERSION)
+    result.attrs["seconds"] = time.perf_counter() - started
+    return result
+
+
+def _truths(
+    problem: Problem,
+    count: int,
+    held_out: Snapshots | None,
+    executor: Executor,
+    rng: np.random.Generator,
+) -> tuple[Array, Array]:
+    """Independent draws of all unknowns, and the observed outputs there."""
+    unknowns, model = problem.unknowns, problem.model
+    count = min(count, len(held_out or ()) or count)
+    values = problem.decode(unknowns.coordinates(rng.random((count, unknowns.dimension))))[0]
+    if held_out is not None:
+        require_known(model.parameters, held_out.parameters, "runs' parameter", "the problem")
+        runs = held_out.take(rng.permutation(len(held_out))[:count])
+        values[:, : problem.prior.dimension] = columns(runs.parameters, model.parameters)
+        sensors = getattr(model, "sensors", {})
+        return values, np.column_stack([runs.reading(n, sensors.get(n)) for n in problem.observed])
+    if not problem.has_solver:
+        raise ValueError(
+            "the problem's model is a surrogate, which would pass on its own data. Give it its "
+            "solver, or give held_out= runs that the surrogate has not seen."
+        )
+    runs_done = Runner(model, None, executor).runs(problem.parameters(values))
+    observed = [model.outputs.index(name) for name in problem.observed]
+    return values, np.stack([run.outputs[observed] for run in runs_done])
+
+
+def _ranks(
+    _: engine.Loaded,
+    problem: Problem,
+    settings: dict[str, Any],
+    job: tuple[Array, Array, Array, int],
+) -> tuple[Array, int] | Lost:
+    """How many of the thinned draws lie below the truth, and the solves that they took."""
+    truth, outputs, data, seed = job
+    problem = problem.with_readings(data)
+    try:
+        with progress.silenced(), warnings.catch_warnings(action="ignore", category=MisfitWarning):
+            result = sample(problem, seed=int(seed), executor=0, **settings)
+    except NotConverged as error:
+        return Lost(str(error), "")
+    draws = {name: np.concatenate(each.values) for name, each in result.posterior.data_vars.items()}
+    draws[FIT] = result.log_likelihood["observed"].values.sum(axis=2).ravel()
+    values = columns(draws, [*problem.unknowns.names, FIT])
+    fit = problem.observations.likelihood.pointwise(outputs[None], problem.noise_scale(truth[None]))
+    thinned = values[np.linspace(0, len(values) - 1, RANKED_DRAWS).astype(int)]
+    return (thinned < np.append(truth, np.sum(fit))).sum(axis=0), result.attrs["full_solves"]
+
+
+def _judged(problem: Problem, ranks: Array, failed: list[str]) -> "DataTree":
+    from arviz_base import from_dict
+    from scipy import stats
+    from xarray import Dataset
+
+    count, size = ranks.shape
+    inside = (abs(ranks - 0.5) < _LEVEL / 2).sum(axis=0)
+    counts = (ranks[..., None] * _BINS // 1 == np.arange(_BINS)).sum(axis=0)
+    # The histogram sees a wrong shape; the coverage sees a wrong width sooner.
+    widths = [stats.binomtest(each, count, _LEVEL).pvalue for each in inside]
+    p_values = np.minimum(2 * np.minimum(stats.chisquare(counts, axis=1).pvalue, widths), 1)
+
+    def named(values: Array) -> dict[str, Array]:
+        return problem.unknowns.by_name(values) | {FIT: values[..., -1]}
+
+    result: DataTree = from_dict({"prior_sbc": named(ranks[None])})
+    for group, values in (("coverage", inside / count), ("p_value", p_values)):
+        result[group] = Dataset(
+            {n: ([f"{n}_dim_0"][: v.ndim], v) for n, v in named(values).items()}
+        )
+    suspect = [name for name, p in named(p_values).items() if p.min() < _RISK / size]
+    calibrated = not suspect and len(failed) <= _MOST_FAILED * (count + len(failed))
+    result.attrs.update(calibrated=int(calibrated), simulations=count, failed=len(failed))
+    verdict = "Calibrated" if calibrated else "Not calibrated"
+    progress.say(
+        f"{verdict}: in {count} simulations, 90% intervals cover {inside.min() / count:.0%} to "
+        f"{inside.max() / count:.0%}." + f" The ranks of {suspect} are not uniform." * bool(suspect)
+    )
+    if failed:
+        progress.say(f"{len(failed)} more gave no posterior, and are left out: {failed[0]}")
+    return result

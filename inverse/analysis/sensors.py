@@ -1,0 +1,69 @@
+"""Where to measure next."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from forward.arrays import Array
+from forward.names import require_known
+from inverse.result import storable
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+    from xarray import DataTree
+
+_MOST_DRAWS = 8192
+_NEIGHBOURS = 16
+
+
+def rank_sensors(result: "DataTree", noise: float | Mapping[str, float]) -> "DataFrame":
+    """Candidate sensors, by what one reading of each is expected to teach. It costs no solve.
+
+    The candidates are the outputs that were not observed, so give the model a sensor at every
+    place in question. Each is judged alone: after measuring one, sample and rank again.
+
+    Args:
+        result: of `sample`; or of `propagate` from a prior, before there are any data.
+        noise: the sd of a reading's normal error; or one for each candidate that is to be ranked.
+
+    Returns:
+        A row per candidate, the best first: its expected ``information_gain`` in nats, the ``sd``
+        of its output, and its ``noise``.
+    """
+    from pandas import DataFrame
+
+    if "predictions" not in result.children:
+        raise ValueError("every output is observed already; add candidate sensors to the model.")
+    candidates = result["predictions"].data_vars
+    sds = dict(noise) if isinstance(noise, Mapping) else dict.fromkeys(map(str, candidates), noise)
+    require_known(map(storable, sds), [*map(str, candidates)], "unobserved output", "the noise")
+    rows = []
+    for name, sd in sds.items():
+        if not 0 < sd < np.inf:
+            raise ValueError(f"the noise of {name!r} is {sd}; it must be positive.")
+        values = candidates[storable(name)].values.ravel()
+        values = values[:: len(values) // _MOST_DRAWS + 1]
+        rows.append((_information_gain(values / sd), values.std(), sd))
+    table = DataFrame(rows, index=list(sds), columns=["information_gain", "sd", "noise"])
+    return table.rename_axis("sensor").sort_values("information_gain", ascending=False)
+
+
+def _information_gain(values: Array) -> float:
+    """The entropy of a reading less that of its noise, for draws of an output in noise sds.
+
+    A reading's entropy is estimated from the spacing of its sorted draws, which holds at any ratio
+    of signal to noise and for any shape. The same estimate of a normal reading of equal variance
+    takes out its bias and most of its chance.
+    """
+    from scipy import stats
+
+    order = np.random.default_rng(0).permutation(len(values))
+    normal = stats.norm.ppf((np.arange(len(values)) + 0.5) / len(values))
+    errors = np.stack([np.roll(normal[order], shift) for shift in range(0, 8 * 97, 97)])
+    real, twin = (
+        stats.differential_entropy((each + errors).ravel(), window_length=8 * _NEIGHBOURS)
+        for each in (np.sort(values - values.mean()), normal * values.std())
+    )
+    # Of all readings with one variance, a normal one teaches the most.
+    return float(max(np.log1p(values.var()) / 2 + min(real - twin, 0), 0))

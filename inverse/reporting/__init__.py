@@ -1,0 +1,1 @@
+"""A result for someone else: as a page, and as a table."""
