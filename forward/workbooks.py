@@ -44,8 +44,10 @@ def sheet_lines(path: Path, name: str | None) -> list[str]:
             f"{path} has several sheets ({listing(filled or titles)}). Name one after the file, "
             f"as in '{path.name}#{(filled or titles)[0]}'."
         )
-    text = io.StringIO(newline=None)
-    csv.writer(text).writerows([map(_text, row) for row in sheets[filled[0]]])
+    rows, text = sheets[filled[0]], io.StringIO(newline=None)
+    # Excel has no dates without times, so a column of midnights is one of plain dates.
+    timed = {at for row in rows for at, cell in enumerate(row) if _has_time(cell)}
+    csv.writer(text).writerows([_text(c, at in timed) for at, c in enumerate(row)] for row in rows)
     return text.getvalue().splitlines(keepends=True)
 
 
@@ -63,8 +65,12 @@ def _has_number(row: tuple[Any, ...]) -> bool:
     return any(isinstance(cell, int | float) for cell in row)
 
 
-def _text(cell: object) -> str:
+def _has_time(cell: object) -> bool:
+    return isinstance(cell, datetime.datetime) and cell.time() != datetime.time()
+
+
+def _text(cell: object, timed: bool) -> str:
     if isinstance(cell, datetime.datetime):
         # Excel keeps days as floats, so a series that was filled down drifts by microseconds.
-        return f"{cell + datetime.timedelta(seconds=0.5):%Y-%m-%d %H:%M:%S}"
+        return (cell + datetime.timedelta(seconds=0.5)).strftime("%Y-%m-%d" + " %H:%M:%S" * timed)
     return "" if cell is None else " ".join(str(cell).split())

@@ -1,5 +1,8 @@
 """The density of the measurements given a model's outputs, as tensor code."""
 
+import copy
+from typing import Self
+
 import numpy as np
 
 from forward.arrays import Array
@@ -28,10 +31,16 @@ class Gaussian:
             self._unmixing = np.linalg.inv(self._mixing)
             self._log_volume += np.log(np.diag(self._mixing)).sum()
 
+    def given(self, values: Tensor) -> Self:
+        """With a tensor in place of `values`, so that one program serves any readings."""
+        other = copy.copy(self)
+        other.values = values
+        return other
+
     def log_density(self, predicted: Moments, scale: Tensor) -> Tensor:
         """The joint log-density, shape (n,), with the prediction's error added to the noise."""
         residuals = self._whiten(self.values - predicted.mean) / scale
-        count = len(self.values)
+        count = len(self.sd)
         log_volume = self._log_volume + count * tf.reduce_mean(tf.math.log(scale), axis=-1)
         if predicted.factor is None:
             squares = tf.reduce_sum(residuals**2, axis=1)
@@ -116,7 +125,7 @@ class LogNormal(Gaussian):
         logarithms = Moments(
             tf.math.log(mean), None if factor is None else factor / mean[..., None]
         )
-        return super().log_density(logarithms, scale) - self.values.sum()
+        return super().log_density(logarithms, scale) - tf.reduce_sum(self.values)
 
     def pointwise(self, mean: Tensor, scale: Tensor) -> Tensor:
         return super().pointwise(tf.math.log(mean), scale) - self.values

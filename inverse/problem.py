@@ -117,17 +117,19 @@ class Problem(TravelsLight):
 
     def programs(self, key: Hashable) -> dict[Hashable, Any]:
         """A place for what is compiled for one surrogate and its refinements; the last is kept."""
-        self._programs = {key: self._programs.get(key, {})}
-        return self._programs[key]
+        for stale in self._programs.keys() - {key}:
+            del self._programs[stale]
+        return self._programs.setdefault(key, {})
 
     @functools.cached_property
     def _programs(self) -> dict[Hashable, dict[Hashable, Any]]:
         return {}
 
     def with_readings(self, values: Array) -> "Problem":
-        """The same problem with other values for its observations."""
+        """The same problem with other values for its observations. The two share their programs."""
         other = copy.copy(self)
-        other.observations, other.decode = self.observations.with_values(values), self.decode
+        other.observations = self.observations.with_values(values)
+        other.decode, other._score, other._programs = self.decode, self._score, self._programs
         return other
 
     def with_model(self, model: Any) -> "Problem":
@@ -142,9 +144,15 @@ class Problem(TravelsLight):
             return np.ones((1, 1))
         return values[:, self.noise_columns] @ self._noise_uses + (1 - self._noise_uses.sum(axis=0))
 
-    def log_likelihood(self, values: Tensor, observed: Moments) -> Tensor:
+    @property
+    def readings(self) -> Array:
+        """The observations as the likelihood holds them."""
+        return self.observations.likelihood.values
+
+    def log_likelihood(self, readings: Tensor, values: Tensor, observed: Moments) -> Tensor:
         """Tensor code: the log-likelihood given the observed outputs; -inf where undefined."""
-        density = self.observations.likelihood.log_density(observed, self.noise_scale(values))
+        likelihood = self.observations.likelihood.given(readings)
+        density = likelihood.log_density(observed, self.noise_scale(values))
         return tf.where(tf.math.is_finite(density), density, np.float64(-np.inf))
 
     @functools.cached_property
@@ -152,11 +160,14 @@ class Problem(TravelsLight):
         """`Prior.decode` of the unknowns, compiled."""
         return engine.batched(self.unknowns.decode)
 
-    @functools.cached_property
-    def score(self) -> Callable[..., Any]:
+    def score(self, values: Array, *moments: Array) -> Array:
         """The log-likelihood of values, observed outputs and any error factor, compiled."""
+        return self._score(values, *moments, shared=[self.readings])
+
+    @functools.cached_property
+    def _score(self) -> Callable[..., Any]:
         return engine.batched(
-            lambda values, *moments: self.log_likelihood(values, Moments(*moments))
+            lambda readings, values, *rest: self.log_likelihood(readings, values, Moments(*rest))
         )
 
 

@@ -180,7 +180,11 @@ class SolverTarget(Target):
         mean, gradient = engine.on_host(self._with_gradients, tf.concat([z, values], 1), shapes)
         # This is zero, with the derivative that the adjoint gave.
         change = tf.reduce_sum(gradient * (parameters - tf.stop_gradient(parameters)), axis=1)
-        return log_prior + self.problem.log_likelihood(values, Moments(mean)) + change
+        return (
+            log_prior
+            + self.problem.log_likelihood(self.problem.readings, values, Moments(mean))
+            + change
+        )
 
     def charge_gradients(self, count: int) -> None:
         self.budget.charge(count, adjoint=count)

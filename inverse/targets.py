@@ -95,7 +95,7 @@ class TensorTarget(Target):
         super().__init__(problem, surrogate.outputs, budget or Budget())
         self.surrogate, self._program = surrogate, Program.of(surrogate, growing)
         self._programs = problem.programs((self._program.key, self.outputs))
-        self._arrays = engine.resident(self._program.arrays)
+        self._arrays = engine.resident((problem.readings, self._program.arrays))
 
     def evaluate(self, z: Array) -> Points:
         self.budget.charge(len(z))
@@ -127,12 +127,19 @@ class TensorTarget(Target):
 
     def _fields(self, arrays: Any, z: Tensor) -> tuple[Tensor, ...]:
         values, log_prior = self.problem.unknowns.decode(z)
-        mean, factor = self._program.moments(arrays, self.problem.parameters(values))
+        readings, own = arrays
+        mean, factor = self._program.moments(own, self.problem.parameters(values))
         observed, error = Moments(self._observed_part(mean)), tf.zeros_like(mean)
         if factor is not None:
             observed = Moments(observed.mean, self._observed_part(factor))
             error += tf.sqrt(tf.reduce_sum(factor**2, axis=2))
-        return values, log_prior, self.problem.log_likelihood(values, observed), mean, error
+        return (
+            values,
+            log_prior,
+            self.problem.log_likelihood(readings, values, observed),
+            mean,
+            error,
+        )
 
     def _observed_part(self, tensor: Tensor) -> Tensor:
         first, count = self.observed[0], len(self.observed)

@@ -32,7 +32,8 @@ def main() -> None:
     draw_temperature(fin, result).savefig(options.out / "temperature.png", dpi=150)
     draw_pairs(result).savefig(options.out / "pairs.png", dpi=150)
     draw_fit(result).savefig(options.out / "fit.png", dpi=150)
-    print(f"The result and its pictures are in {options.out}")
+    print(f"The result and its pictures are in {options.out}", flush=True)
+    inverse.report(result, options.out / "report.html", title="The thermal fin")
 
 
 def draw_temperature(fin: forward.ThermalFin, result: DataTree) -> plt.Figure:

@@ -52,7 +52,7 @@ class Program(NamedTuple):
 
 
 class Programmed(ABC):
-    """A surrogate that keeps its arrays out of what is compiled."""
+    """A surrogate that never changes, so that what is compiled for it can be used again."""
 
     @abstractmethod
     def program(self, growing: bool) -> Program:

@@ -162,8 +162,10 @@ def _judged(problem: Problem, ranks: Array, failed: list[str]) -> "DataTree":
     result.attrs.update(calibrated=int(calibrated), simulations=count, failed=len(failed))
     verdict = "Calibrated" if calibrated else "Not calibrated"
     progress.say(
-        f"{verdict}: in {count} simulations, 90% intervals cover {inside.min() / count:.0%} to "
-        f"{inside.max() / count:.0%}." + f" The ranks of {suspect} are not uniform." * bool(suspect)
+        f"{verdict}: in {count} simulations, 90% intervals cover {inside[:-1].min() / count:.0%} to "
+        f"{inside[:-1].max() / count:.0%}."
+        + f" The ranks of {suspect} are not uniform."
+        * bool(suspect)
     )
     if failed:
         progress.say(f"{len(failed)} more gave no posterior, and are left out: {failed[0]}")

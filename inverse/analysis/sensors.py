@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 _MOST_DRAWS = 8192
-_NEIGHBOURS = 16
+_NEIGHBOURS, _REPEATS = 48, 8
 
 
 def rank_sensors(result: "DataTree", noise: float | Mapping[str, float]) -> "DataFrame":
@@ -52,18 +52,20 @@ def rank_sensors(result: "DataTree", noise: float | Mapping[str, float]) -> "Dat
 def _information_gain(values: Array) -> float:
     """The entropy of a reading less that of its noise, for draws of an output in noise sds.
 
-    A reading's entropy is estimated from the spacing of its sorted draws, which holds at any ratio
-    of signal to noise and for any shape. The same estimate of a normal reading of equal variance
-    takes out its bias and most of its chance.
+    A normal output of the same variance has a closed form, and teaches the most. What this one's
+    shape takes away is estimated from the spacing of simulated readings, beside that twin's.
     """
-    from scipy import stats
-
-    order = np.random.default_rng(0).permutation(len(values))
-    normal = stats.norm.ppf((np.arange(len(values)) + 0.5) / len(values))
-    errors = np.stack([np.roll(normal[order], shift) for shift in range(0, 8 * 97, 97)])
+    rng = np.random.default_rng(0)
+    errors, normal = rng.standard_normal((_REPEATS, len(values))), rng.standard_normal(len(values))
     real, twin = (
-        stats.differential_entropy((each + errors).ravel(), window_length=8 * _NEIGHBOURS)
-        for each in (np.sort(values - values.mean()), normal * values.std())
+        _log_spacing(np.sort((each + errors).ravel()))
+        for each in (values - values.mean(), normal / normal.std() * values.std())
     )
-    # Of all readings with one variance, a normal one teaches the most.
     return float(max(np.log1p(values.var()) / 2 + min(real - twin, 0), 0))
+
+
+def _log_spacing(ordered: Array) -> float:
+    """The entropy, less a constant. The nearer side counts, so that no gap between modes does."""
+    window = min(_REPEATS * _NEIGHBOURS, len(ordered) // 4)
+    spans = np.pad(ordered[window:] - ordered[:-window], window, constant_values=np.inf)
+    return float(np.log(np.minimum(spans[window:], spans[:-window])).mean())

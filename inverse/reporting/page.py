@@ -5,6 +5,7 @@ import functools
 import io
 import math
 import os
+import warnings
 from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
@@ -86,7 +87,7 @@ def _findings(result: "DataTree", floods: "DataTree | None") -> dict[str, Any]:
         )
     if "posterior_predictive" in result.children:
         wanted["fit"] = functools.partial(pictures.fit, result)
-        wanted["ranks"] = functools.partial(pictures.ranks, shown)
+        wanted["traces"] = functools.partial(pictures.traces, shown)
     if _records(result).get("error") is not None:
         wanted["error"] = functools.partial(pictures.surrogate_error, result)
     if floods is not None:
@@ -113,7 +114,11 @@ def _embedded(draw: Callable[[], Any], bar: Any) -> str:
     from matplotlib import pyplot
 
     # A name with dollar signs is text, not mathematics.
-    with pyplot.rc_context({"text.parse_math": False, "text.usetex": False}), pyplot.ioff():
+    with (
+        pyplot.rc_context({"text.parse_math": False, "text.usetex": False}),
+        pyplot.ioff(),
+        warnings.catch_warnings(action="ignore", category=FutureWarning),
+    ):  # ArviZ's own
         figure, image = draw(), io.BytesIO()
         figure.savefig(image, format="png", dpi=110)
         pyplot.close(figure)

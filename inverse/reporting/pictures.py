@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 _MOST_DRAWS = 500
 _MOST_LABELLED = 40
-_COLUMNS = 4
+_COLUMNS = 3
 _BLUE, _GREY = "#1f6fb2", "#8a8f98"
 
 
@@ -31,7 +31,7 @@ def for_plots(result: "DataTree", names: list[str]) -> "DataTree":
 
 
 def prior_and_posterior(tree: "DataTree") -> Any:
-    """Each panel spans the prior, and both curves are scaled to one height."""
+    """Each panel spans the prior, whose height is scaled to fit."""
     import arviz as az
 
     count = len(tree["posterior"].data_vars)
@@ -44,7 +44,7 @@ def prior_and_posterior(tree: "DataTree") -> Any:
         axes = plot.viz["plot"][name].item()
         low, high = np.quantile(values, [0.005, 0.995])
         heights, edges = np.histogram(values, 24, (low, high))
-        top = axes.get_ylim()[1]
+        top = axes.set_ylim(bottom=0)[1]
         axes.stairs(0.6 * top * heights / heights.max(), edges, fill=True, color=_GREY, alpha=0.3)
     return plot.viz["figure"].item()
 
@@ -63,11 +63,12 @@ def pairs(tree: "DataTree") -> Any:
     return plot.viz["figure"].item()
 
 
-def ranks(tree: "DataTree") -> Any:
-    """Each chain's ranks among all draws."""
+def traces(tree: "DataTree") -> Any:
+    """The draws in order."""
     import arviz as az
 
-    plot = az.plot_rank(tree, **_grid(len(tree["posterior"].data_vars)))
+    style = {"trace": {"width": 0.5, "alpha": 0.7}, "xlabel": False}
+    plot = az.plot_trace(tree, visuals=style, **_grid(len(tree["posterior"].data_vars)))
     return plot.viz["figure"].item()
 
 
@@ -122,7 +123,7 @@ def _label(axes: Any, names: Any) -> None:
 
 
 def _grid(count: int) -> dict[str, Any]:
-    size = 2.6 * min(count, _COLUMNS) + 0.6, 2.2 * -(-count // _COLUMNS) + 0.2
+    size = 2.6 * min(count, _COLUMNS) + 1, 2.2 * -(-count // _COLUMNS) + 0.2
     return {
         "col_wrap": _COLUMNS,
         "figure_kwargs": {"figsize": size, "layout": "constrained"},

@@ -2,7 +2,9 @@
 
 import functools
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +17,7 @@ from inverse.samplers.kernel import REPLICATES, Stats
 from inverse.targets import Target
 
 MAX_RHAT = 1.01
+_MANY_DRAWS = 20_000
 # ESS says little of the sd of a skewed posterior, and these draws take a fraction of a second.
 _FEWEST_CHEAP_DRAWS = 4096
 MIN_ESS_PER_CHAIN = 5
@@ -52,8 +55,8 @@ class Draws:
         values = by_replicate(self.points.values)
         if (np.ptp(values, axis=1) == 0).any():
             return 0.0  # ArviZ counts every draw of a constant
-        bulk = array_stats.ess(values, 0, 1, method="bulk")
-        tail = array_stats.ess(values, 0, 1, method="tail", prob=rcParams["stats.ci_prob"])
+        bulk = _by_unknown(array_stats.ess, values, method="bulk")
+        tail = _by_unknown(array_stats.ess, values, method="tail", prob=rcParams["stats.ci_prob"])
         return float(min(np.nan_to_num([bulk, tail]).min(), self.weighted_ess))
 
     @functools.cached_property
@@ -61,8 +64,7 @@ class Draws:
         """The largest rank-normalised R-hat of any unknown."""
         from arviz_stats.base import array_stats
 
-        with np.errstate(divide="ignore", invalid="ignore"):
-            rhats = array_stats.rhat(by_replicate(self.points.values), 0, 1)
+        rhats = _by_unknown(array_stats.rhat, by_replicate(self.points.values))
         return float(np.nan_to_num(rhats, nan=np.inf, posinf=np.inf).max())
 
     @functools.cached_property
@@ -70,11 +72,24 @@ class Draws:
         """The same for the coordinates' sds, which one chain that is caught in a tail can spoil."""
         from arviz_stats.base import array_stats
 
-        return float(array_stats.ess(by_replicate(self.points.z), 0, 1, method="sd").min())
+        return float(_by_unknown(array_stats.ess, by_replicate(self.points.z), method="sd").min())
 
     def suffice(self, ess: float) -> bool:
         """Whether these draws meet the stopping rule."""
         return self.ess >= ess and self.rhat <= MAX_RHAT
+
+
+def _by_unknown(diagnostic: Callable[..., Array], values: Array, **options: object) -> Array:
+    """On all cores where there are many draws, or this would take longer than a GPU's sampling."""
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def of(part: Array) -> Array:
+        return diagnostic(part, 0, 1, **options)
+
+    if values[..., 0].size < _MANY_DRAWS:
+        return of(values)
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        return np.array(list(threads.map(of, np.moveaxis(values, 2, 0))))
 
 
 def _chain_after_chain(*steps: Array) -> Array:

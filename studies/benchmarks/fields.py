@@ -40,7 +40,10 @@ def membrane(options: argparse.Namespace) -> None:
     result = inverse.sample(
         problem, seed=0, surrogate=None, sampler=inverse.HMC(chains=64), ess=6000
     )
+    if (table := options.data / "posterior_means.csv").is_file():
+        poisson_benchmark.compare(result, table)
     draws, seconds = np.log(result.posterior["theta"].values), result.attrs["seconds"]
+    print(f"{result.attrs['full_solves']:,} full solves")
     print(
         f"retrodict: ESS {ess(draws):.0f} in {seconds:.0f} s, {ess(draws) / seconds:.3g} per second"
     )

@@ -39,7 +39,8 @@ def main(case: str, seed: str, draws: str, out: str) -> None:
     started = time.perf_counter()
     peak = minimize(lambda x: [-each for each in both(x.tobytes())], np.zeros(20), jac=True).x
     np.random.seed(int(seed))  # noqa: NPY002 (CUQIpy has no other way)
-    sampler = cuqi.sampler.NUTS(target, initial_point=peak).warmup(200)
+    # By default it tunes only ten times, and then mixes a hundred times more slowly here.
+    sampler = cuqi.sampler.NUTS(target, initial_point=peak).warmup(200, tune_freq=0)
     warm = len(solves), time.perf_counter() - started
     chain = sampler.sample(int(draws)).get_samples().samples.T[200:]
     costs = np.array([warm, (len(solves), time.perf_counter() - started)])

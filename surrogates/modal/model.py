@@ -21,6 +21,7 @@ from surrogates.inputs import Inputs
 from surrogates.modal.basis import Basis
 from surrogates.modal.prediction import Prediction
 from surrogates.modal.regression import Coefficients, Regression
+from surrogates.protocol import Program, Programmed
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class Readout:
 
 
 @dataclass(eq=False, repr=False)
-class PodModel(TensorModel):
+class PodModel(Programmed, TensorModel):
     """POD modes with a regression for their coefficients."""
 
     inputs: Inputs
@@ -119,6 +120,9 @@ class PodModel(TensorModel):
         ]
         outputs = readout.offsets + tf.matmul(tf.reshape(mean, (count, -1)), fold.T)
         return Moments(outputs, tf.concat(parts, axis=2) * readout.calibration[:, :1])
+
+    def program(self, growing: bool) -> Program:
+        return Program(self, lambda _, parameters: self.moments(parameters), ())
 
     def refined(self, runs: Snapshots) -> "PodModel":
         """Trained again, with these runs added. A loaded surrogate has no snapshots, and cannot."""

@@ -6,7 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from forward.engine import Tensor, tf, tfp
-from surrogates.networks.fitting import Networks, Samples, layer_optimisers, misfit, penalty
+from surrogates.networks.fitting import (
+    Networks,
+    Samples,
+    l1_norm,
+    layer_optimisers,
+    misfit,
+    sparsity_for,
+)
 from surrogates.networks.layers import Weights
 from surrogates.networks.optimisers import Adam
 from surrogates.networks.training import Training, minimise
@@ -38,7 +45,9 @@ def fit_posterior(
         )
         # The misfit is the likelihood per datum, with the noise's variance at its optimum.
         return (
-            misfit(drawn, batch, training) + penalty(means, samples, training) + weight * divergence
+            misfit(drawn, batch, training)
+            + sparsity_for(samples, training) * l1_norm(means)
+            + weight * divergence
         )
 
     variational = minimise(

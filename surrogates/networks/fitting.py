@@ -21,6 +21,7 @@ from surrogates.networks.training import Training, Watch, minimise
 
 _MOST_SAMPLES_CHECKED = 1024
 _VARIANCE_STEPS = 300
+_ROOM = 16_384
 # Relative to each output's mean square error.
 _LEAST_VARIANCE = 0.05
 
@@ -92,12 +93,26 @@ def misfit(weights: Weights, batch: Sequence[Tensor], training: Training) -> Ten
     return (loss + at(inputs + training.adversarial * tf.stop_gradient(tf.sign(slope)))) / 2
 
 
-def penalty(weights: Weights, samples: Samples, training: Training) -> Tensor:
-    """The L1 penalty on the hidden layers."""
+def l1_norm(weights: Weights) -> Tensor:
+    """Of the hidden layers."""
+    return sum(tf.reduce_sum(tf.abs(layer[:, :-1])) for layer in weights[:-1])
+
+
+def sparsity_for(samples: Samples, training: Training) -> float:
+    """The weight of `l1_norm` in the loss."""
     count, size = samples.inputs.shape
-    usual = min(1.2 * (size / count) ** 2, 3e-3)
-    sparsity = usual if training.sparsity is None else training.sparsity
-    return sparsity * sum(tf.reduce_sum(tf.abs(layer[:, :-1])) for layer in weights[:-1])
+    return min(1.2 * (size / count) ** 2, 3e-3) if training.sparsity is None else training.sparsity
+
+
+@dataclass(frozen=True)
+class _Penalised:
+    """The misfit with its penalty. Equal ones share a compiled program."""
+
+    training: Training
+
+    def __call__(self, weights: Weights, batch: Sequence[Tensor], _: Tensor) -> Tensor:
+        *samples, sparsity = batch
+        return misfit(weights, samples, self.training) + sparsity[0, 0] * l1_norm(weights)
 
 
 def fit_means(
@@ -119,12 +134,13 @@ def fit_means(
         ceiling = np.quantile(errors, 0.99, axis=1, keepdims=True, method="higher")
         return np.minimum(errors, ceiling).mean(axis=1)
 
+    count = len(samples.inputs)
+    sparsity = np.full(count, sparsity_for(samples, training), np.float32)
     return minimise(
-        lambda weights, batch, _: (
-            misfit(weights, batch, training) + penalty(weights, samples, training)
-        ),
+        _Penalised(Training(activation=training.activation, adversarial=training.adversarial)),
         weights,
-        samples,
+        [*samples, sparsity],
+        room=_room(count, training.batch_size),
         optimisers=layer_optimisers(weights, training),
         training=training,
         rng=rng,
@@ -143,26 +159,31 @@ def with_variances(
         squares = (layers.affine(weights[-1], features) - targets) ** 2
     unit = squares.mean(axis=1, keepdims=True, dtype=np.float64) + 1e-30
     length = np.sqrt((features**2).sum(axis=2).mean(axis=1))[:, None, None] + np.float32(1e-6)
-    members = len(features)
-
-    def negative_log_likelihood(layer: Weights, batch: Sequence[Tensor], _: Tensor) -> Tensor:
-        # Every member reads its own features, at the first member's rows.
-        features, squares = (tf.transpose(each[0], (1, 0, 2)) for each in batch)
-        variance = _relative_variance(layer[0], features)
-        return tf.reduce_mean(tf.math.log(variance) + squares / variance) * members / 2
-
     start = np.zeros_like(weights[-1])
     start[:, -1] = 0.5
     (layer,) = minimise(
-        negative_log_likelihood,
+        _negative_log_likelihood,
         [start],
         [each.swapaxes(0, 1).astype(np.float32) for each in (features / length, squares / unit)],
+        room=_room(len(inputs), Training().batch_size),
         optimisers=[Soap(sides=1)],
         training=dataclasses.replace(Training(), steps=_VARIANCE_STEPS, learning_rate=0.05),
         rng=rng,
     )
     layer = np.concatenate([layer[:, :-1] / length, layer[:, -1:]], axis=1)
     return Networks(weights, layer, unit, activation)
+
+
+def _negative_log_likelihood(layer: Weights, batch: Sequence[Tensor], _: Tensor) -> Tensor:
+    # Every member reads its own features, at the first member's rows.
+    features, squares = (tf.transpose(each[0], (1, 0, 2)) for each in batch)
+    variance = _relative_variance(layer[0], features)
+    return tf.reduce_mean(tf.math.log(variance) + squares / variance) * features.shape[0] / 2
+
+
+def _room(count: int, batch_size: int) -> int:
+    """A training set that grows from round to round keeps its program up to this size."""
+    return _ROOM if batch_size <= count <= _ROOM else 0
 
 
 def _relative_variance(layer: Tensor, features: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Optimisers for one layer of all members: explicit state, and a pure step."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -15,6 +16,9 @@ _MOMENTUM, _MEMORY = np.float32(0.95), np.float32(0.99)
 class Optimiser(Protocol):
     """Turns gradients into directions whose size does not follow the loss's."""
 
+    def __hash__(self) -> int:
+        """Equal optimisers share a compiled program."""
+
     def start(self, layer: Tensor) -> State:
         """The state before the first step."""
 
@@ -25,6 +29,7 @@ class Optimiser(Protocol):
         """Work that is too dear for every step, and is done between runs of them."""
 
 
+@dataclass(frozen=True)
 class Adam:
     """Kingma and Ba's method."""
 
@@ -58,6 +63,7 @@ class Adadelta(Adam):
         return direction, (_blend(state[0], direction**2, _MOMENTUM), square)
 
 
+@dataclass(frozen=True)
 class Soap(Adam):
     """Adam in the eigenbases of the gradient's row and column covariances (SOAP).
 
@@ -67,8 +73,7 @@ class Soap(Adam):
         sides: 1 leaves the columns unrotated, which is enough for POD coefficients.
     """
 
-    def __init__(self, sides: int = 2) -> None:
-        self.sides = sides
+    sides: int = 2
 
     def start(self, layer: Tensor) -> State:
         members, *sizes = layer.shape

@@ -86,8 +86,7 @@ def minimise(
     """
     weights, members, samples = tuple(weights), len(weights[0]), len(data[0])
     factors = tuple(np.float32(each) for each in relative_rates or [1] * len(weights))
-    each_optimiser: Any = tuple(optimisers)
-    program = _descent(loss, each_optimiser, factors, np.float32(training.weight_decay))
+    program = _descent(loss, tuple(optimisers), factors, np.float32(training.weight_decay))
     data = engine.resident(
         tuple(x if room <= samples else np.resize(x, (room, *x.shape[1:])) for x in data)
     )
@@ -130,7 +129,7 @@ def minimise(
     return best if held_out_error else weights
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=4)
 def _descent(
     loss: Loss, optimisers: Sequence[Optimiser], factors: Sequence[Tensor], decay: Tensor
 ) -> Callable[..., Any]:
