@@ -13,6 +13,7 @@ from forward.outcomes import Run
 from forward.running.runner import Runner
 
 GRADIENTS = "gradients"
+_ROWS_AT_ONCE = 64
 
 
 class Linearised(NamedTuple):
@@ -58,7 +59,9 @@ class Sloped(Solver):
 
     def solve(self, point: Batch) -> Run:
         run, gradients = self.model.linearised(point)
-        return Run(run.outputs, {GRADIENTS: gradients(self.weights)})
+        # Each row needs an adjoint as large as the state.
+        parts = np.array_split(self.weights, -(-len(self.weights) // _ROWS_AT_ONCE))
+        return Run(run.outputs, {GRADIENTS: np.vstack(list(map(gradients, parts)))})
 
     def identity(self) -> dict[str, object]:
         return self.model.identity() | {"the gradients' weights": self.weights}

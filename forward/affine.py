@@ -95,7 +95,7 @@ class AffineModel(Differentiable):
         return part if self.semidefinite or _is_semidefinite(part) else None
 
     def linearised(self, point: Batch) -> Linearised:
-        system, values = self.system, side_by_side(point)
+        system, values = self.system, side_by_side(point, self.parameters)
         solve = self.factorise(values)
         state = solve(system.right_side(values))
 

@@ -1,7 +1,7 @@
 """Batches of named parameter values, as they cross every public boundary."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,9 +45,9 @@ def stacked(points: Sequence[Mapping[str, Array]]) -> Batch:
     return {name: np.stack([point[name] for point in points]) for name in points[0]}
 
 
-def side_by_side(point: Batch) -> Array:
+def side_by_side(point: Batch, names: Iterable[str]) -> Array:
     """All the entries of one run's parameters, as a vector."""
-    return np.hstack(list(point.values()))
+    return np.hstack([point[name] for name in names])
 
 
 def split(values: Any, shapes: Shapes) -> dict[str, Any]:

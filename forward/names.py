@@ -39,6 +39,12 @@ def require_exactly(names: Collection[str], parameters: Collection[str], given_i
         )
 
 
+def positions(names: Iterable[str], among: Iterable[str]) -> list[int]:
+    """Where each of the names stands."""
+    place = {name: index for index, name in enumerate(among)}
+    return [place[name] for name in names]
+
+
 def listing(names: Collection[str], most: int = 12) -> str:
     """Quoted names for a message, cut short when they are many."""
     shown = ", ".join(repr(name) for name in list(names)[:most])

@@ -18,7 +18,7 @@ class Nodes:
         masses: the length, area or volume that each node stands for.
         vertices: of the mesh.
         cells: rows of vertices in VTK's order, of the `kind` that meshio names.
-        shown: the node to draw at each vertex, or in each cell.
+        shown: the node to draw at each vertex, or if `per_cell`, in each cell.
     """
 
     points: Array
@@ -27,6 +27,7 @@ class Nodes:
     cells: Indices
     kind: str
     shown: Indices
+    per_cell: bool = False
 
     @classmethod
     def of(cls, where: Any) -> "Nodes":

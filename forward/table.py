@@ -76,7 +76,7 @@ def read_table(
 
 
 def read_lines(path: str | os.PathLike[str]) -> list[str]:
-    """In any usual encoding, with any line ends; or of a workbook, perhaps as ``book.xlsx#Sheet``."""
+    """In any usual encoding and line ends; or of a workbook, perhaps as ``book.xlsx#Sheet``."""
     import ftfy
 
     if book := _WORKBOOK.fullmatch(os.fspath(path)):

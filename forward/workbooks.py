@@ -33,7 +33,8 @@ def sheet_lines(path: Path, name: str | None) -> list[str]:
             sheets = {sheet.title: _rows(sheet) for sheet in chosen}
     except OverflowError:
         raise ValueError(
-            f"{path} has more than {_MOST_CELLS:,} cells, which is the limit."
+            f"{path} is too large: the limits are {_MOST_CELLS:,} cells and "
+            f"{_MOST_BYTES:,} unpacked bytes."
         ) from None
     except Exception as error:
         raise ValueError(f"{path} cannot be read ({error!r}). Save it again as .xlsx.") from error

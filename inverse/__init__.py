@@ -13,7 +13,7 @@ from inverse.distributions import (
     Uniform,
 )
 from inverse.fields.gaussian import GaussianField, TruncationWarning
-from inverse.fields.summaries import field_draws, plot_field, write_field
+from inverse.fields.summaries import field_draws
 from inverse.gauges.marks import Marks
 from inverse.gauges.series import GaugeSeries
 from inverse.modes.approximations import find_map, laplace
@@ -23,6 +23,7 @@ from inverse.prior import Prior
 from inverse.problem import Problem
 from inverse.propagation.maps import flood_map, write_vtu
 from inverse.propagation.propagate import propagate
+from inverse.reporting.fields import plot_field, write_field
 from inverse.reporting.page import report
 from inverse.reporting.table import write_summary
 from inverse.result import MisfitWarning, NotConverged

@@ -58,7 +58,8 @@ def _solved(
 ) -> Gradients:
     batch, scales = job
     size = sum(values[0].size for values in batch.values())
-    found = Gradients(*(np.full((len(scales), n), np.nan) for n in (len(observed), size)), {})
+    blank = np.full((len(scales), len(observed)), np.nan)
+    found = Gradients(blank, np.full((len(scales), size), np.nan), {})
     weights = np.zeros((1, len(model.outputs)))
     for row, (point, scale) in enumerate(zip(rows(batch), scales, strict=True)):
         try:

@@ -7,7 +7,6 @@ from typing import Any, Literal
 import numpy as np
 
 from forward import engine, progress
-from forward.affine import AffineModel
 from forward.arrays import Array
 from forward.burgers.model import Burgers
 from forward.model import Model
@@ -33,7 +32,7 @@ from inverse.training.trainer import EASILY_CORRECTED, Trainer
 from inverse.unverified import require_plausible
 from surrogates.protocol import Surrogate
 from surrogates.recalibrated import Recalibrated
-from surrogates.reduced.greedy import greedy_basis
+from surrogates.reduced.greedy import greedy_basis, is_reducible
 
 type Choice = Surrogate | Model | Literal["auto"] | None
 type Exact = bool | Literal["importance", "delayed_acceptance"]
@@ -47,7 +46,6 @@ _FIRST_BASIS = 12
 _MAX_AUDITS = 5
 # The most unknowns that each method is chosen for.
 _MOST_REDUCED, _MOST_WITHOUT_JACOBIANS, _MOST_TEMPERED, _MOST_EMULATED = 16, 8, 40, 60
-_MOST_JACOBIAN_ENTRIES = 100_000
 
 
 @dataclass
@@ -94,29 +92,33 @@ class Inference:
         return self._regressing()
 
     def _reducible(self) -> bool:
-        model, prior = self.problem.model, self.problem.prior
-        if not isinstance(model, AffineModel) or prior.dimension > _MOST_REDUCED:
-            return False
-        if any(marginal.support[0] < 0 for marginal in prior.marginals.values()):
-            return False
-        medians = self.problem.decode(np.zeros((1, self.problem.unknowns.dimension)))[0]
-        return model.energy(medians[0, : prior.dimension]) is not None
+        prior = self.problem.prior
+        positive = all(marginal.support[0] >= 0 for marginal in prior.marginals.values())
+        few = prior.dimension <= _MOST_REDUCED
+        return few and positive and is_reducible(self.problem.model, prior.bounds())
 
     def _regressing(self) -> str:
         self.budget.enter("training")
         size = self.problem.prior.dimension
         if self.solver.differentiable and size > _MOST_WITHOUT_JACOBIANS:
-            if size * len(self.solver.outputs) > _MOST_JACOBIAN_ENTRIES:
-                return self._model_itself()
-            progress.say("Surrogate: a network, trained on Jacobians where the posterior lies.")
-            self.notes["surrogate"] = "SlopedNetwork"
-            exact, peaks = bool(self.exact), self._solvers_peaks
-            trainer = SlopeTraining(self.solver, peaks, exact, self.ess, self._drawn, self.rng)
-            return self._through(trainer, peaks) or self._model_itself()
+            return (self.solver.keeps_jacobians and self._on_jacobians()) or self._model_itself()
         if size > _MOST_EMULATED:
             return self._model_itself()
         progress.say("Surrogate: a regression, trained where the posterior lies.")
         return self._emulating()
+
+    def _on_jacobians(self) -> str | None:
+        progress.say("Surrogate: a network, trained on Jacobians where the posterior lies.")
+        self.notes["surrogate"] = "SlopedNetwork"
+        exact, peaks = bool(self.exact), self._solvers_peaks
+        trainer = SlopeTraining(self.solver, peaks, exact, self.ess, self._drawn, self.rng)
+        try:
+            return self._through(trainer, peaks)
+        except OutOfSolves:
+            raise
+        except (Stalled, FloatingPointError) as reason:
+            progress.say(f"That did not work: {reason}")
+            return None
 
     def _reduced_model(self) -> Any:
         reduced = greedy_basis(

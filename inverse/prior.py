@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from forward.arrays import Array, Batch
+from forward.arrays import Array, Batch, split
 from forward.engine import Tensor, tf
 from forward.names import distinct
 from inverse.distributions import Normal
@@ -79,10 +79,7 @@ class Prior:
 
     def by_name(self, values: Tensor) -> dict[str, Tensor]:
         """An array or tensor whose last axis runs over all parameters, split by name."""
-        return {
-            name: values[..., at if self.marginals[name].shape else at.start]
-            for name, at in self._columns.items()
-        }
+        return split(values, {name: each.shape for name, each in self.marginals.items()})
 
     def _levels(self, n: int, seed: int | np.random.Generator) -> Array:
         from scipy.stats import qmc

@@ -66,7 +66,7 @@ def sample(
         start: ``"tempering"`` from the prior, which finds modes best; or ``"laplace"``, at the
             peaks that a few climbs find, which many unknowns need.
         max_solves: a hard limit on the full solves of this call, training included.
-        store: a folder that keeps every solve. The same call resumes from it, and one with other
+        store: a folder that keeps the solves. The same call resumes from it, and one with other
             data or another prior trains on it.
         executor: a Dask client, or the number of local workers; 0 solves in this process.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from forward import engine, progress
 from forward.adjoint import GRADIENTS, Differentiable, Sloped
-from forward.arrays import Array
+from forward.arrays import Array, side_by_side
 from forward.engine import Tensor, tf
 from forward.functions import Moments
 from forward.model import Model
@@ -25,6 +25,7 @@ from surrogates.protocol import Refinable, Surrogate
 
 # No emulator can use more runs than this.
 _MOST_REMEMBERED = 50_000
+_MOST_JACOBIAN_ENTRIES = 100_000
 _INSIDE = (
     "That is inside the posterior. Mend the solver there, or narrow the prior; or, if such "
     "parameters are impossible, say so with Problem(..., failure_means_zero=True)."
@@ -37,6 +38,8 @@ class SolverTarget(Target):
     Attributes:
         failed: the coordinates of each failed solve, and how it failed.
         sloped: the parameters' values, the outputs and the Jacobian of each run that has one.
+        keeps_jacobians: whether those are small enough to keep. If not, they have only the
+            observed rows.
     """
 
     cheap = False
@@ -45,6 +48,9 @@ class SolverTarget(Target):
         super().__init__(problem, runner.model.outputs, budget)
         self.runner, self.differentiable = runner, isinstance(runner.model, Differentiable)
         self.sloped: list[tuple[Array, Array, Array]] = []
+        small = len(self.outputs) * problem.prior.dimension <= _MOST_JACOBIAN_ENTRIES
+        self.keeps_jacobians = self.differentiable and small
+        self._rows = list(range(len(self.outputs))) if small else sorted(self.observed)
         self.failed: list[tuple[Array, Failure]] = []
         self._history: dict[bytes, Array] = {}
         self._run_name = ""
@@ -67,9 +73,9 @@ class SolverTarget(Target):
     def with_jacobians(self, z: Array) -> tuple[Points, list[Outcome]]:
         """As `evaluate`, with an adjoint solve for each output. The Jacobians join `sloped`."""
         points, outcomes = self._solve(z, fields=True, inside=False, runner=self._sloped_runner)
-        self.budget.charge(0, adjoint=len(z) * len(self.outputs))
+        self.budget.charge(0, adjoint=len(z) * len(self._rows))
         for values, run in zip(points.values, outcomes, strict=True):
-            if isinstance(run, Run):
+            if isinstance(run, Run) and self.keeps_jacobians:
                 own = values[: self.problem.prior.dimension]
                 self.sloped.append((own, run.outputs, run.fields[GRADIENTS]))
         return points, outcomes
@@ -80,7 +86,8 @@ class SolverTarget(Target):
         here, (run,) = self.with_jacobians(z[None])
 
         def in_coordinates() -> Array:
-            jacobian = run.fields[GRADIENTS][self.observed]  # type: ignore[union-attr]
+            rows = np.searchsorted(self._rows, self.observed)
+            jacobian = run.fields[GRADIENTS][rows]  # type: ignore[union-attr]
             up, down = self.problem.decode(z + np.array([[1e-5], [-1e-5]]))[0]
             return np.pad(jacobian, ((0, 0), (0, len(z) - jacobian.shape[1]))) * (up - down) / 2e-5
 
@@ -88,7 +95,10 @@ class SolverTarget(Target):
 
     @functools.cached_property
     def _sloped_runner(self) -> Runner:
-        return self.runner.beside(Sloped(self.runner.model, np.eye(len(self.outputs))), "jacobians")
+        return self.runner.beside(
+            Sloped(self.runner.model, np.equal.outer(self._rows, range(len(self.outputs))) * 1.0),
+            "jacobians",
+        )
 
     def given(self, z: Array, outputs: Array) -> Points:
         """The points at which the outputs are already known."""
@@ -130,7 +140,7 @@ class SolverTarget(Target):
         prior, keys = self.problem.prior, store.remembered(run_name, store.keys)
         for point, run in filter(None, (store.load(key, False) for key in keys)):
             if all(prior.marginals[name].allows(value) for name, value in point.items()):
-                self._remember(np.hstack(list(point.values())), run)
+                self._remember(side_by_side(point, prior.names), run)
         if self.solved:
             progress.say(f"The store holds {self.solved:,} earlier solves within the prior.")
 
@@ -194,6 +204,7 @@ class SolverTarget(Target):
         outputs, gradients, failures = self._adjoints(values)
         if len(self.failed) < _MOST_REMEMBERED:
             self.failed += [(z[row], failures[row]) for row in sorted(failures)]
+            self.runner.failures += [failures[row] for row in sorted(failures)]
         return outputs, gradients
 
     @functools.cached_property

@@ -11,6 +11,7 @@ from forward import engine
 from forward.arrays import Array
 from forward.engine import Tensor, tf
 from forward.functions import Moments
+from forward.names import positions
 from inverse.budget import Budget
 from inverse.points import Points
 from inverse.problem import Problem
@@ -42,8 +43,7 @@ class Target(ABC):
 
     def columns(self, names: Sequence[str]) -> list[int]:
         """Where these outputs stand in `Points.outputs`."""
-        position = {name: index for index, name in enumerate(self.outputs)}
-        return [position[name] for name in names]
+        return positions(names, self.outputs)
 
     @abstractmethod
     def evaluate(self, z: Array) -> Points:

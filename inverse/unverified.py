@@ -5,7 +5,7 @@ import numpy as np
 from inverse.budget import Stalled
 from inverse.samplers.draws import Draws
 
-_MOST_OUTSIDE = 0.05
+_MOST_OUTSIDE, _MOST_CHECKED = 0.05, 2048
 _MOST_ERROR_OVER_NOISE = 0.5
 
 
@@ -13,7 +13,7 @@ def require_plausible(draws: Draws) -> None:
     """Refuse a posterior that rests on extrapolation, or on a noise scale that hides the error."""
     target, points = draws.target, draws.points
     problem = target.problem
-    values = problem.parameters(points.values)
+    values = problem.physical(points.values[:: len(points) // _MOST_CHECKED + 1])
     for name, (low, high) in getattr(problem.model, "bounds", {}).items():
         outside = ((values[name] < low) | (values[name] > high)).mean()
         if outside > _MOST_OUTSIDE:

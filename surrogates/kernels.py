@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from forward import progress
-from forward.arrays import Array
+from forward.arrays import Array, Indices
 
 _LENGTHS, _NUGGETS, _LENIENCES = (0.05, 300.0), (1e-13, 10.0), (1e-14, 1e3)
 # A product of matrices is quicker in many dimensions, but loses the digits of small distances.
@@ -56,6 +56,17 @@ class Kernel:
 
         noise = np.broadcast_to(self.nugget + self.lenience * excuses, len(correlations))
         return lapack.dtrtri(np.linalg.cholesky(correlations + np.diag(noise)), lower=True)[0]
+
+
+def farthest_first(points: Array, count: int) -> Indices:
+    """Up to `count` different rows, each as far as can be from those before it."""
+    axes, gaps, chosen = points.T.copy(), np.full(len(points), np.inf), [0]
+    while len(chosen) < count:
+        np.minimum(gaps, sum((axis - axis[chosen[-1]]) ** 2 for axis in axes), out=gaps)
+        if not gaps[farthest := int(gaps.argmax())]:
+            break
+        chosen.append(farthest)
+    return np.array(chosen)
 
 
 def left_out(whitener: Array, values: Array) -> tuple[Array, Array]:

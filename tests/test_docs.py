@@ -1,31 +1,70 @@
 import re
+import runpy
 import shutil
+import socket
 import subprocess
 import sys
 
+import everything
 import pytest
 import xarray as xr
 from posteriors import assert_moments
 
+PRINTED = {
+    "README.md": "ess_bulk",
+    "docs/tutorial.md": "ess_bulk",
+    "docs/snapshots.md": "ess_bulk",
+    "docs/function.md": "ess_bulk",
+    "docs/floods.md": "ess_bulk",
+    "docs/forms.md": "ess_bulk",
+    "docs/fields.md": "sd",
+    "docs/trusting.md": "calibrated: 0",
+    "docs/executable.md": "[[0.68",
+    "docs/long-runs.md": "14.0",
+    "docs/choosing.md": "True",
+}
 
-@pytest.mark.parametrize(
-    ("page", "printed"),
-    [
-        ("README.md", "ess_bulk"),
-        ("docs/tutorial.md", "ess_bulk"),
-        ("docs/snapshots.md", "ess_bulk"),
-        ("docs/function.md", "ess_bulk"),
-        ("docs/floods.md", "ess_bulk"),
-        ("docs/forms.md", "ess_bulk"),
-        ("docs/fields.md", "sd"),
-        ("docs/executable.md", "[[0.68"),
-        ("docs/choosing.md", "True"),
-    ],
-)
-def test_the_code_on_a_page_runs(page, printed, root, run_script, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (root / page).read_text("utf-8"), re.DOTALL)
+
+def code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+
+
+@pytest.mark.parametrize("page", PRINTED)
+def test_the_code_on_a_page_runs(page, root, run_script, tmp_path):
     shutil.copytree(root / "studies", tmp_path / "studies")
-    assert printed in run_script("\n".join(blocks))
+    assert PRINTED[page] in run_script(code_of(root / page))
+
+
+def test_the_servers_page_runs(root, run_script):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = str(free.getsockname()[1])
+    command = [sys.executable, "-u", root / "studies" / "wave_server.py", port]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            server.stdout.readline()
+            assert "[[250.]]" in run_script(
+                code_of(root / "docs/umbridge.md").replace("4242", port)
+            )
+        finally:
+            server.kill()
+
+
+def test_no_code_is_left_out_and_no_link_is_broken(root):
+    for page in [root / "README.md", *root.glob("docs/*.md")]:
+        text, name = page.read_text("utf-8"), page.relative_to(root).as_posix()
+        assert set(re.findall(r"```(\w+)", text)) <= {"python", "sh"}, name
+        assert not code_of(page) or name in [*PRINTED, "docs/umbridge.md"]
+        for file, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", text):
+            titles = re.findall(r"(?m)^#+ (.*)", (page.parent / file).read_text("utf-8"))
+            anchors = ["", *(re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles)]
+            assert anchor in anchors, (name, file, anchor)
+
+
+def test_every_public_name_is_in_the_reference_and_is_timed(root):
+    written = runpy.run_path(str(root / "docs" / "write_api.py"))
+    assert written["PAGE"].read_text("utf-8") == written["page"](), "run docs/write_api.py"
+    assert not everything.missing()
 
 
 @pytest.fixture
@@ -38,8 +77,9 @@ def study(root, tmp_path):
     return run
 
 
-def test_the_fin_study(study):
+def test_the_fin_study(study, capfd, tmp_path):
     result, pictures = study("thermal_fin")
+    assert capfd.readouterr().err.endswith(f"{tmp_path / 'report.html'}\n")
     assert (result.attrs["verdict"], pictures) == ("audited", {"temperature", "pairs", "fit"})
 
 

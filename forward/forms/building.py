@@ -79,7 +79,8 @@ def _observed(equation: Equation, observations: Mapping[str, Any]) -> dict[str, 
         if isinstance(place, ufl.core.expr.Expr):
             raise TypeError(f"the observation {name!r} is no integral; multiply it by a measure.")
     rows = readings(equation.space, places)
-    for name in distinct(observations, "output"):
+    distinct([key for name in observations for key in rows.get(name, [name])], "output")
+    for name in observations:
         if name in places:
             found |= rows[name]
             continue

@@ -1,4 +1,4 @@
-"""A residual form with its boundary conditions and parameters, assembled into SciPy's arrays."""
+"""A residual form with its boundary conditions and parameters."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from forward.arrays import Array, Batch
-from forward.forms.fenics import compiled, fem, ufl
+from forward.arrays import Array, Batch, side_by_side
+from forward.forms.assembly import Assembler
+from forward.forms.fenics import fem, ufl
 from forward.forms.parameters import Binding, values_of
+from forward.forms.symbolic import derivative, holds, one_sided, with_fixed_quadrature
 
 
 class Equation:
@@ -46,7 +48,7 @@ class Equation:
         tags = [t for kinds in form.subdomain_data().values() for ts in kinds.values() for t in ts]
         marked = [(t.indices, t.values) if hasattr(t, "indices") else t for t in tags]
         self._sources.append((form.signature(), marked))
-        return _with_fixed_quadrature(form)
+        return with_fixed_quadrature(form)
 
     def set(self, point: Batch) -> None:
         """Take these parameters, and return to the starting state."""
@@ -55,7 +57,7 @@ class Equation:
         self.state[:] = self.start
         self.state[self.fixed] = self._boundary
         if self.boundary_slopes.nnz:
-            self.state[self.fixed] += self.boundary_slopes @ np.hstack(list(point.values()))
+            self.state[self.fixed] += self.boundary_slopes @ side_by_side(point, self.bindings)
 
     def typical(self) -> Batch:
         """The parameters as the user left them; those that are all zero, as ones."""
@@ -79,16 +81,16 @@ class Equation:
         """A form's derivative in a carrier, and the matrix from the parameters to its argument."""
         own, spread = self._copies[carrier], self.spread(carrier)
         if isinstance(own, fem.Function):
-            return derivative(_one_sided(form), own), spread
+            return derivative(one_sided(form), own), spread
         # UFL differentiates only by functions.
         offset = fem.Function(fem.functionspace(self.space.mesh, ("Lagrange", 1, own.ufl_shape)))
         everywhere = np.ones((offset.x.array.size // spread.shape[0], 1))
-        moved = derivative(_one_sided(ufl.replace(form, {own: own + offset})), offset)
+        moved = derivative(one_sided(ufl.replace(form, {own: own + offset})), offset)
         return moved, sparse.kron(everywhere, spread, format="csr")
 
     def uses(self, form: Any, carrier: Any) -> bool:
         """Whether a carrier stands in one of our forms."""
-        return _holds(form, self._copies[carrier])
+        return holds(form, self._copies[carrier])
 
     def identity(self) -> dict[str, object]:
         """All that decides the solution, as arrays."""
@@ -147,13 +149,13 @@ class Integral:
         self._equation, self.form = equation, equation.own(form)
         self.tangent = derivative(self.form, equation.unknown)
         self.carriers = [each for each in equation.carriers if equation.uses(self.form, each)]
-        self.value, self.in_state = _Assembler(self.form), _Assembler(self.tangent)
+        self.value, self.in_state = Assembler(self.form), Assembler(self.tangent)
 
     @property
     def is_linear(self) -> bool:
         """In the state, though perhaps with a term that is free of it."""
         unknown = self._equation.unknown
-        return not any(_holds(each, unknown) for each in (self.tangent, *self._switches))
+        return not any(holds(each, unknown) for each in (self.tangent, *self._switches))
 
     @property
     def is_affine(self) -> bool:
@@ -173,88 +175,6 @@ class Integral:
         return sum((spread @ (slope().T @ left.T)).T for slope, spread in self._slopes)
 
     @functools.cached_property
-    def _slopes(self) -> list[tuple["_Assembler", Any]]:
+    def _slopes(self) -> list[tuple[Assembler, Any]]:
         pairs = (self._equation.varied(self.form, carrier) for carrier in self.carriers)
-        return [(_Assembler(form), spread.T.tocsr()) for form, spread in pairs if not form.empty()]
-
-
-class _Assembler:
-    """A form's value as a number, a vector, or a CSR matrix that the next call overwrites."""
-
-    def __init__(self, form: Any) -> None:
-        self.form, self._rank = form, len(form.arguments())
-
-    def __call__(self) -> Any:
-        if self._rank == 0:
-            return fem.assemble_scalar(self._compiled)
-        if self._rank == 1:
-            return fem.assemble_vector(self._compiled).array
-        if len({space.dofmap.bs for space in self._compiled.function_spaces}) > 1:
-            return self._through_petsc()  # DOLFINx's own matrices need square blocks
-        matrix, view = self._matrix
-        matrix.set_value(0.0)
-        fem.assemble_matrix(matrix, self._compiled)
-        return view
-
-    def _through_petsc(self) -> Any:
-        from dolfinx.fem.petsc import assemble_matrix
-
-        matrix = assemble_matrix(self._compiled)
-        matrix.assemble()
-        found = sparse.csr_array(matrix.getValuesCSR()[::-1], shape=matrix.size)
-        matrix.destroy()
-        return found
-
-    @functools.cached_property
-    def _compiled(self) -> Any:
-        return compiled(self.form)
-
-    @functools.cached_property
-    def _matrix(self) -> tuple[Any, Any]:
-        from dolfinx.la import BlockMode
-
-        matrix = fem.create_matrix(self._compiled, BlockMode.expanded)
-        view = sparse.csr_array(matrix.to_scipy())
-        view.data = matrix.data
-        return matrix, view
-
-
-def derivative(form: Any, function: Any) -> Any:
-    """With the rules applied, so that what it depends on can be read off."""
-    return ufl.algorithms.expand_derivatives(ufl.derivative(form, function))
-
-
-def _one_sided(form: Any) -> Any:
-    """On an inner facet, a continuous function needs no side, but a variation of it does."""
-    from ufl.algorithms.apply_restrictions import apply_restrictions
-
-    return ufl.Form([
-        apply_restrictions(each, {each.ufl_domain(): "+"})
-        if each.integral_type() == "interior_facet"
-        else each
-        for each in ufl.algorithms.expand_derivatives(form).integrals()
-    ])  # fmt: skip
-
-
-def _holds(form: Any, carrier: Any) -> bool:
-    return any(each is carrier for each in ufl.algorithms.extract_type(form, type(carrier)))
-
-
-def _with_fixed_quadrature(form: Any) -> Any:
-    """At the degree that the form compiler would choose, which it would raise for a derivative."""
-    analysed = ufl.algorithms.compute_form_data(
-        form,
-        do_apply_function_pullbacks=True,
-        do_apply_integral_scaling=True,
-        do_append_everywhere_integrals=False,
-    )
-    degrees: dict[str, int] = {}
-    for integral in (each for group in analysed.integral_data for each in group.integrals):
-        kind, degree = integral.integral_type(), integral.metadata()["estimated_polynomial_degree"]
-        degrees[kind] = max(degrees.get(kind, 0), int(np.max(degree)))
-    return ufl.Form([
-        each.reconstruct(
-            metadata={"quadrature_degree": degrees[each.integral_type()]} | each.metadata()
-        )
-        for each in form.integrals()
-    ])  # fmt: skip
+        return [(Assembler(form), spread.T.tocsr()) for form, spread in pairs if not form.empty()]

@@ -16,7 +16,7 @@ from forward.nodes import Nodes
 from forward.outcomes import Run, SolveFailed
 
 _MOST_STEPS, _MOST_HALVINGS = 50, 20
-_TOLERANCE = 1e-10
+_TOLERANCE, _ROUND_OFF = 1e-10, 1e-7
 
 
 class FormModel(Differentiable):
@@ -81,7 +81,9 @@ class FormModel(Differentiable):
                 if finite and np.linalg.norm(solve(misfit)) < (1 - damping / 4) * length:
                     break
             else:
-                break
+                if length > _ROUND_OFF * np.linalg.norm(state):
+                    break
+                return solve  # in a stiff problem, round-off alone keeps the step this long
         raise SolveFailed(
             f"Newton's method diverged (its last step had length {length:.3g}): there may be no "
             "solution at these parameters. Narrow the prior, or put a better first guess into the "

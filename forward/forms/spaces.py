@@ -41,7 +41,7 @@ def nodes_of(space: Any) -> Nodes:
     vertices, cells = domain.geometry.x[:, :axes].copy(), _cell_nodes(domain)[:, order]
     per_cell = space.dofmap.list.shape[1] == 1
     shown = space.dofmap.list[:, 0].copy() if per_cell else KDTree(points).query(vertices)[1]
-    return Nodes(points, masses, vertices, cells, kind, shown)
+    return Nodes(points, masses, vertices, cells, kind, shown, per_cell)
 
 
 def layout_of(space: Any) -> dict[str, Any]:

@@ -84,12 +84,6 @@ class Mesh:
         tags = {name: pairs_along(line) for name, line in lines.items()}
         return cls(points.reshape(-1, 2), halved(corners.reshape(-1, 4)), bed, tags=tags)
 
-    def with_bed(self, bed: Any) -> "Mesh":
-        """A copy with another bed."""
-        mesh = copy.copy(self)
-        mesh.bed = self._valid_bed(bed)
-        return mesh
-
     def with_zones(self, zones: Mapping[str, Any]) -> "Mesh":
         """A copy with more zones, each a polygon's corners or a function of x and y."""
         from matplotlib.path import Path

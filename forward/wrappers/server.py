@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from forward.arrays import Batch
+from forward.arrays import Batch, side_by_side
 from forward.model import BlackBox
 from forward.outcomes import Run, Unreachable, WrongOutputs
 from forward.wrappers.answers import as_outputs
@@ -54,7 +54,7 @@ class Server(BlackBox):
         return {"the server": (self.url, self.name), "config": self.config, "version": self.version}
 
     def solve(self, point: Batch) -> Run:
-        values = np.hstack(list(point.values()))
+        values = side_by_side(point, self.parameters)
         if len(values) != sum(self._input_sizes):
             raise WrongOutputs(
                 f"the server takes inputs of sizes {self._input_sizes}, not {len(values)} values"

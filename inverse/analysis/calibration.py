@@ -9,7 +9,8 @@ import numpy as np
 
 from forward import engine, progress
 from forward.arrays import Array, columns
-from forward.names import require_known
+from forward.names import listing, positions, require_known
+from forward.outcomes import Run, SolveFailed
 from forward.running.executors import Dispatcher, Executor
 from forward.running.pool import Lost
 from forward.running.runner import Runner
@@ -61,8 +62,11 @@ def check_calibration(
         90% intervals) and ``p_value`` (of uniform ranks). ``attrs["calibrated"]`` is 1 or 0.
     """
     started, rng = time.perf_counter(), np.random.default_rng(seed)
+    simulations = simulations if held_out is None else min(simulations, len(held_out))
     if not _FEWEST <= simulations <= _MOST:
-        raise ValueError(f"simulations is {simulations}; expected {_FEWEST} to {_MOST:,}.")
+        raise ValueError(
+            f"there would be {simulations} simulations; expected {_FEWEST} to {_MOST:,}."
+        )
     truths, outputs = _truths(problem, simulations, held_out, executor, rng)
     likelihood, scale = problem.observations.likelihood, problem.noise_scale(truths)
     data, seeds = likelihood.simulate(outputs, scale, rng), rng.integers(2**31, size=len(truths))
@@ -71,7 +75,10 @@ def check_calibration(
             raise TypeError("correct=False tests a surrogate as it is; give one as surrogate=.")
         problem.require_fits(surrogate := on_weights(surrogate, problem.fields))
         problem = problem.with_model(surrogate)
-    task = functools.partial(_ranks, engine.Loaded(), problem, {"ess": 400} | settings)
+    # A solver that may crash or hang keeps a process of its own.
+    apart = executor != 0 and getattr(problem.model, "may_crash", False)
+    settings = {"ess": 400, "executor": int(apart)} | settings
+    task = functools.partial(_ranks, engine.Loaded(), problem, settings)
     jobs, found = list(zip(truths, outputs, data, seeds, strict=True)), {}
     with progress.bar("simulations", len(jobs), unit="posterior") as bar:
         for index, outcome in Dispatcher(task, executor).as_finished(jobs):
@@ -97,7 +104,6 @@ def _truths(
 ) -> tuple[Array, Array]:
     """Independent draws of all unknowns, and the observed outputs there."""
     unknowns, model = problem.unknowns, problem.model
-    count = min(count, len(held_out or ()) or count)
     values = problem.decode(unknowns.coordinates(rng.random((count, unknowns.dimension))))[0]
     if held_out is not None:
         require_known(model.parameters, held_out.parameters, "runs' parameter", "the problem")
@@ -110,9 +116,13 @@ def _truths(
             "the problem's model is a surrogate, which would pass on its own data. Give it its "
             "solver, or give held_out= runs that the surrogate has not seen."
         )
-    runs_done = Runner(model, None, executor).runs(problem.parameters(values))
-    observed = [model.outputs.index(name) for name in problem.observed]
-    return values, np.stack([run.outputs[observed] for run in runs_done])
+    runner = Runner(model, None, executor)
+    solve = runner.outcomes if problem.failure_means_zero else runner.runs
+    done = {
+        at: run for at, run in enumerate(solve(problem.parameters(values))) if isinstance(run, Run)
+    }
+    observed = positions(problem.observed, model.outputs)
+    return values[[*done]], np.stack([run.outputs[observed] for run in done.values()])
 
 
 def _ranks(
@@ -126,8 +136,8 @@ def _ranks(
     problem = problem.with_readings(data)
     try:
         with progress.silenced(), warnings.catch_warnings(action="ignore", category=MisfitWarning):
-            result = sample(problem, seed=int(seed), executor=0, **settings)
-    except NotConverged as error:
+            result = sample(problem, seed=int(seed), **settings)
+    except (NotConverged, SolveFailed) as error:
         return Lost(str(error), "")
     draws = {name: np.concatenate(each.values) for name, each in result.posterior.data_vars.items()}
     draws[FIT] = result.log_likelihood["observed"].values.sum(axis=2).ravel()
@@ -160,13 +170,13 @@ def _judged(problem: Problem, ranks: Array, failed: list[str]) -> "DataTree":
     suspect = [name for name, p in named(p_values).items() if p.min() < _RISK / size]
     calibrated = not suspect and len(failed) <= _MOST_FAILED * (count + len(failed))
     result.attrs.update(calibrated=int(calibrated), simulations=count, failed=len(failed))
-    verdict = "Calibrated" if calibrated else "Not calibrated"
+    low, high = np.quantile(inside[:-1] / count, [0, 1])
     progress.say(
-        f"{verdict}: in {count} simulations, 90% intervals cover {inside[:-1].min() / count:.0%} to "
-        f"{inside[:-1].max() / count:.0%}."
-        + f" The ranks of {suspect} are not uniform."
-        * bool(suspect)
+        f"{'Calibrated' if calibrated else 'Not calibrated'}: in {count} simulations, 90% "
+        f"intervals cover {low:.0%} to {high:.0%}."
     )
+    if suspect:
+        progress.say(f"The ranks of {listing(suspect)} are not uniform.")
     if failed:
         progress.say(f"{len(failed)} more gave no posterior, and are left out: {failed[0]}")
     return result

@@ -34,7 +34,10 @@ def rank_sensors(result: "DataTree", noise: float | Mapping[str, float]) -> "Dat
     from pandas import DataFrame
 
     if "predictions" not in result.children:
-        raise ValueError("every output is observed already; add candidate sensors to the model.")
+        raise ValueError(
+            "the result predicts no unobserved output. Add candidate sensors to the model, and use "
+            "sample or propagate."
+        )
     candidates = result["predictions"].data_vars
     sds = dict(noise) if isinstance(noise, Mapping) else dict.fromkeys(map(str, candidates), noise)
     require_known(map(storable, sds), [*map(str, candidates)], "unobserved output", "the noise")

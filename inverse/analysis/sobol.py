@@ -10,7 +10,7 @@ from forward import progress
 from forward.arrays import Array, Batch
 from forward.functions import TensorModel
 from forward.model import Model
-from forward.names import require_exactly
+from forward.names import positions, require_exactly
 from forward.running.executors import Executor
 from forward.running.store import Location
 from forward.snapshots.container import Snapshots
@@ -119,5 +119,4 @@ def _stand_in(model: Model, runs: Snapshots, seed: int) -> tuple[Callable[[Batch
 
 
 def _in_order(surrogate: Model, outputs: tuple[str, ...], batch: Batch) -> Array:
-    place = {name: at for at, name in enumerate(surrogate.outputs)}
-    return surrogate.evaluate(batch)[:, [place[name] for name in outputs]]
+    return surrogate.evaluate(batch)[:, positions(outputs, surrogate.outputs)]

@@ -62,6 +62,7 @@ class _Surrogate(TensorModel):
     def __init__(self, surrogate: Surrogate, expansion: Expansion) -> None:
         self.surrogate, self.expansion = surrogate, expansion
         self.parameters, self.outputs = expansion.unknowns, surrogate.outputs
+        self.bounds = getattr(surrogate, "bounds", {})
 
     def moments(self, parameters: Mapping[str, Tensor]) -> Moments:
         return self.surrogate.moments(self.expansion(parameters, tf))

@@ -12,6 +12,7 @@ import numpy as np
 from forward import progress
 from forward.arrays import Array
 from forward.nodes import Nodes
+from surrogates.kernels import farthest_first
 
 type Correlation = Callable[[Array, Array], Array]
 
@@ -31,7 +32,7 @@ def leading_modes(
     points, weights = nodes.points - nodes.points.mean(axis=0), nodes.masses / nodes.masses.sum()
     size = max(_FEWEST_LANDMARKS, _LANDMARKS_PER_MODE * (count or 0))
     while True:
-        landmarks = _farthest_first(points, size)
+        landmarks = points[farthest_first(points, size)]
         shares, combinations = _eigenpairs(points, weights, landmarks, correlation)
         needed = count or int(np.searchsorted(np.cumsum(shares), share)) + 1
         if len(landmarks) < size or size >= _LANDMARKS_PER_MODE * min(needed, MOST_MODES):
@@ -66,14 +67,3 @@ def _blocks(
         for start in range(0, len(points), step):
             yield slice(start, start + step), correlation(points[start : start + step], landmarks)
             bar.update(min(step, len(points) - start))
-
-
-def _farthest_first(points: Array, count: int) -> Array:
-    """Up to `count` different points, each as far as can be from those before it."""
-    axes, gaps, chosen = points.T.copy(), np.full(len(points), np.inf), [0]
-    while len(chosen) < count:
-        np.minimum(gaps, sum((axis - axis[chosen[-1]]) ** 2 for axis in axes), out=gaps)
-        if not gaps[farthest := int(gaps.argmax())]:
-            break
-        chosen.append(farthest)
-    return points[chosen]

@@ -20,8 +20,6 @@ from surrogates.protocol import Surrogate
 if TYPE_CHECKING:
     from xarray import DataTree
 
-_LEAST_GAIN = 1e-7
-
 
 def find_map(
     problem: Problem, *, seed: int, starts: int = STARTS, executor: Executor = None
@@ -78,7 +76,7 @@ def _peaks(
     if isinstance(model, Surrogate):
         target = TensorTarget(problem, model, budget)
     try:
-        peaks = Peaks.find(target, rng, starts, _LEAST_GAIN)
+        peaks = Peaks.find(target, rng, starts, precisely=True)
     except Stalled as reason:
         raise NotConverged(f"No peak: {reason}") from None
     progress.say(f"Peaks found: {len(peaks.points)}, for {budget.full_solves:,} full solves.")

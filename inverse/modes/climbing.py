@@ -9,7 +9,6 @@ from forward.arrays import Array
 from inverse.points import Points
 from inverse.targets import Target
 
-_MOST_STEPS = 60
 _LEAST_RADIUS = 1e-6
 _STEP = 1e-4
 # A bounded prior is flat far out in its coordinate, where the curvature says nothing of its width.
@@ -73,6 +72,7 @@ def climb(
     *,
     radius: float,
     least_gain: float = 0.02,
+    most_steps: int = 60,
     step: Array | float = _STEP,
     arrived: Callable[[Points], bool] = lambda _: False,
 ) -> tuple[Points, Quadratic | None]:
@@ -85,7 +85,7 @@ def climb(
     """
     here, jacobian = target.linearised(start, step)
     path, local = [here], None
-    while np.isfinite(here.log_density()[0]) and len(path) <= _MOST_STEPS:
+    while np.isfinite(here.log_density()[0]) and len(path) <= most_steps:
         with np.errstate(all="ignore"):
             fitted = Quadratic.at(target, here, np.nan_to_num(jacobian()))
         if not np.isfinite(fitted.gradient.sum() + fitted.precision.sum()):

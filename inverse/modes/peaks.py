@@ -40,9 +40,14 @@ class Peaks:
         target: Target,
         rng: np.random.Generator,
         starts: int = STARTS,
-        least_gain: float = 0.02,
+        *,
+        precisely: bool = False,
     ) -> "Peaks":
-        """Climb from the prior's median, and from space-filling draws of the prior."""
+        """Climb from the prior's median, and from space-filling draws of the prior.
+
+        Chains can start from a point that is only near a peak, and a Laplace fit cannot.
+        """
+        least_gain, most = (1e-7, 500) if precisely else (0.02, 60)
         unknowns = target.problem.unknowns
         origins = unknowns.draw_coordinates(starts, rng) * (np.arange(starts) > 0)[:, None]
         found: list[tuple[Points, Quadratic]] = []
@@ -55,8 +60,18 @@ class Peaks:
             for origin in origins:
                 radius = np.sqrt(unknowns.dimension) / 2
                 path, local = climb(
-                    target, origin, radius=radius, least_gain=least_gain, arrived=known
+                    target,
+                    origin,
+                    radius=radius,
+                    least_gain=least_gain,
+                    most_steps=most,
+                    arrived=known,
                 )
+                if precisely and len(path) > most:
+                    raise Stalled(
+                        f"a climb was still rising after {most} steps, along a curved ridge. No "
+                        "single point or Gaussian describes that: use sample."
+                    )
                 if local is not None and not known(path[-1:]):
                     found.append((path[-1:], local))
                 bar.update()

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _MOST_DRAWS = 100_000_000
 _VALUES_AT_ONCE = 2**21
+_MOST_FIELD_VALUES = 2**27
 _MOST_OUTSIDE = 0.02
 
 
@@ -43,7 +44,8 @@ def propagate(
 
     Args:
         source: a prior, or a result of `sample`.
-        draws: of a prior; a posterior gives those that it has, up to this many.
+        draws: of a prior; a posterior gives those that it has, up to this many. Draws of a
+            field are limited to a gigabyte.
         above: a threshold for any field or output, whose probability of being passed is wanted.
         kept: the draws that give quantiles and probabilities, and that the result holds.
 
@@ -150,13 +152,16 @@ def _by_row(mean: Tensor, factor: Tensor | None) -> tuple[Tensor, Tensor | None]
 
 def _drawn(surrogate: Any, source: Any, count: int, rng: np.random.Generator) -> Batch:
     if isinstance(source, Prior):
+        count = min(count, _fitting(sum(each.mean.size for each in source.fields.values())))
         values = source.draw(count, rng)
     else:
         posterior = source["posterior"].data_vars
         values = {n: np.concatenate(each.values) for n, each in posterior.items()}
+        fields = [name for name in field_names(source) if name in surrogate.parameters]
+        count = min(count, _fitting(sum(source["fields"][name].sizes["node"] for name in fields)))
         rows = rng.permutation(len(next(iter(values.values()))))[:count]
         values = {name: each[rows] for name, each in values.items()}
-        values |= {n: expanded(source, n, values[weights_name(n)]) for n in field_names(source)}
+        values |= {n: expanded(source, n, values[weights_name(n)]) for n in fields}
     if missing := [name for name in surrogate.parameters if name not in values]:
         raise ValueError(
             f"the surrogate needs {listing(missing)}; the source has {listing(values)}."
@@ -170,6 +175,11 @@ def _drawn(surrogate: Any, source: Any, count: int, rng: np.random.Generator) ->
                 f"{low:g} to {high:g}. Only sd_up allows for that; better train on a wider one."
             )
     return batch
+
+
+def _fitting(nodes: int) -> int:
+    """The most draws of fields with this many nodes."""
+    return _MOST_FIELD_VALUES // nodes + 2 if nodes else _MOST_DRAWS
 
 
 def _field_draws(

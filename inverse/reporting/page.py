@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any
 from forward import progress
 from forward.running.files import replacing
 from inverse.fields.expansion import weights_name
-from inverse.fields.summaries import field_names, plot_field
+from inverse.fields.summaries import field_names
 from inverse.propagation.maps import flood_map
 from inverse.reporting import pictures
+from inverse.reporting.fields import plot_field
 from inverse.reporting.table import summary
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def _records(result: "DataTree") -> dict[str, Any]:
     """Results of earlier releases, and Laplace's, have none."""
     if "diagnostics" not in result.children:
         return {}
-    found = result["diagnostics"]
+    found = result["diagnostics"].dataset
     stages = zip(*(found[key].values for key in ("stage", "solves", "seconds")), strict=True)
     error = found["surrogate_error"].max().item() if "surrogate_error" in found else None
     return {"stages": list(stages), "failures": list(found["failure"].values), "error": error}

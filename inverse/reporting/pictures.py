@@ -16,7 +16,7 @@ _BLUE, _GREY = "#1f6fb2", "#8a8f98"
 
 
 def for_plots(result: "DataTree", names: list[str]) -> "DataTree":
-    """The prior and posterior of some unknowns, thinned, and in logarithms where those are clearer."""
+    """Some unknowns' prior and posterior, thinned, and in logarithms where those are clearer."""
     from arviz_base import from_dict
 
     prior, posterior = entries(result, "prior"), entries(result, "posterior")

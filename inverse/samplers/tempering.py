@@ -19,7 +19,7 @@ _REFRESHMENTS = 1.5
 
 @dataclass(frozen=True, eq=False)
 class Ladder:
-    """Equally weighted particles at each temperature, from the prior's to the posterior's."""
+    """Sets of points from the prior to the posterior: tempered particles, or what a guide gives."""
 
     stages: list[Points]
     log_evidence: float

@@ -15,7 +15,7 @@ from inverse.solver import SolverTarget
 from inverse.targets import InterpretedTarget, Target, TensorTarget
 from inverse.training.acquisition import Candidates
 from inverse.training.fitting import Frame
-from inverse.training.trainer import EASILY_CORRECTED, stated_weights
+from inverse.training.trainer import EASILY_CORRECTED, spare_solves, stated_weights
 from surrogates.emulator.committee import MOST_FOR_A_PROCESS, Committee
 from surrogates.emulator.model import Emulator
 from surrogates.inputs import Inputs
@@ -90,7 +90,7 @@ class Emulation:
         for _ in range(3):
             if level.solved >= wanted * 3 // 4:
                 break
-            count = min(wanted - level.solved, max(level.budget.left // 3, self._size + 4))
+            count = min(wanted - level.solved, max(level.budget.left / 3, self._size + 4))
             level.evaluate(unknowns.draw_coordinates(int(count), self.rng))
             if level is self.solver and not self._doubts and level.solved:
                 self._announce()
@@ -175,8 +175,7 @@ class Emulation:
         """The next round's solves, with enough of the budget left for a verdict."""
         many = level.solved > MOST_FOR_A_PROCESS
         usual = max(_FEWEST_PER_ROUND, (_GROWTH_WITH_NETWORKS if many else _GROWTH) * level.solved)
-        reserve = 1.15 * usual_solves() + 1.15 * self.ess * self.exact
-        return int(max(min(usual, level.budget.left - reserve), 0))
+        return int(max(min(usual, spare_solves(level.budget, self.ess, self.exact)), 0))
 
     def _pays(self, level: SolverTarget, count: int) -> bool:
         """Whether another round should cost fewer solves than it saves."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from forward import engine
 from forward.arrays import Array
+from forward.names import positions
 from inverse.likelihood import LogNormal
 from inverse.points import Points, output_spread
 from inverse.problem import Problem
@@ -52,8 +53,7 @@ class Frame:
 
     @property
     def _observed(self) -> list[int]:
-        position = {name: index for index, name in enumerate(self.outputs)}
-        return [position[name] for name in self.problem.observed]
+        return positions(self.problem.observed, self.outputs)
 
     def _scaled(self, values: Array) -> Array:
         return self.inputs.scaled(self.problem.parameters(values), np)

@@ -8,13 +8,13 @@ import numpy as np
 
 from forward import progress
 from forward.arrays import Array
-from inverse.checks.audit import LIMIT, Audit, usual_solves
+from inverse.checks.audit import LIMIT, Audit
 from inverse.likelihood import LogNormal
 from inverse.modes.peaks import Peaks
 from inverse.points import Points, output_spread
 from inverse.solver import SolverTarget
 from inverse.targets import Target, TensorTarget
-from inverse.training.trainer import EASILY_CORRECTED
+from inverse.training.trainer import EASILY_CORRECTED, spare_solves
 from surrogates.emulator.sloped import SlopedNetwork, SlopedRuns
 from surrogates.inputs import Inputs
 
@@ -44,7 +44,7 @@ class SlopeTraining:
 
     def __post_init__(self) -> None:
         problem = self.solver.problem
-        count = min(max(_FIRST_RUNS, problem.prior.dimension), max(self.solver.budget.left // 3, 8))
+        count = min(max(_FIRST_RUNS, problem.prior.dimension), max(self.solver.budget.left / 3, 8))
         near = self.solver.with_jacobians(self.peaks.mixture.draw(int(count), self.rng))[0]
         near = near[np.isfinite(near.outputs).all(axis=1)]
         if len(near) < count / 2:
@@ -62,10 +62,8 @@ class SlopeTraining:
             self._doubts.append(doubt := self._tested(drawn[:_TEST_RUNS]))
             size = f"{doubt:.2g}" if doubt < 100 else "more than 100"
             progress.say(f"With {trained:,} Jacobians, the log-likelihood is off by {size}.")
-            reserve = 1.15 * usual_solves() + 1.15 * self.ess * self.exact
-            count = int(
-                min(trained, self._network.room - trained, self.solver.budget.left - reserve)
-            )
+            spare = spare_solves(self.solver.budget, self.ess, self.exact)
+            count = int(min(trained, self._network.room - trained, spare))
             if count <= _TEST_RUNS or not self._pays(count):
                 return self._target()
             self.solver.with_jacobians(drawn.z[_TEST_RUNS:count])

@@ -5,7 +5,8 @@ from typing import Protocol
 import numpy as np
 
 from forward.arrays import Array
-from inverse.checks.audit import Audit
+from inverse.budget import Budget
+from inverse.checks.audit import Audit, usual_solves
 from inverse.points import Points
 from inverse.targets import Target, TensorTarget
 
@@ -22,6 +23,11 @@ class Trainer(Protocol):
 
     def learn(self, report: Audit) -> bool:
         """Take in a failed audit, and say whether another try is worth its solves."""
+
+
+def spare_solves(budget: Budget, ess: float, exact: bool) -> float:
+    """Those that training may take, with enough left for a verdict."""
+    return budget.left - 1.15 * (usual_solves() + ess * exact)
 
 
 def stated_weights(target: Target, points: Points, rng: np.random.Generator) -> Array:

@@ -164,7 +164,8 @@ class Bench:
         _, seconds, compiling = twice(lambda: flow._advance(np.full(runs, 1e4), steps, local=False))
         rate = steps * runs * len(mesh.areas) / seconds
         # At the least, a step reads and writes a cell's nine numbers.
-        figure = f"{rate / 1e6:,.0f} million cell-steps/s, {rate * 144 / self.bandwidth:.1%} of the bandwidth"
+        share = rate * 144 / self.bandwidth
+        figure = f"{rate / 1e6:,.0f} million cell-steps/s, {share:.1%} of the bandwidth"
         yield Row(f"Shallow water, {runs} runs", figure, "5,000 million", compiling)
 
     def malpasset(self) -> Iterator[Row]:

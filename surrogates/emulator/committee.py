@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forward.arrays import Array, Indices
+from forward.arrays import Array
 from forward.engine import Tensor, tf
 from surrogates.emulator.experts import Ensemble, Expert, Process, Runs
+from surrogates.kernels import farthest_first
 
 MOST_FOR_A_PROCESS = 800
 _MOST_MODES, _MOST_ERROR_RANK = 256, 16
@@ -46,7 +47,7 @@ class Committee:
         if count > MOST_FOR_A_PROCESS:
             candidates.append(Ensemble.fit(runs.take(runs.nearest(count * 9 // 10)), rng))
         sharp = min(candidates, key=lambda each: np.median((each.errors**2).sum(axis=1)))
-        spread = runs.take(_farthest_first(runs.inputs, min(24 + 12 * size, 300)))
+        spread = runs.take(farthest_first(runs.inputs, min(24 + 12 * size, 300)))
         broad = Process.fit(spread._replace(excess=0 * spread.excess))
         return cls(sharp, broad, centre, modes, _shape(sharp.errors, modes))
 
@@ -59,14 +60,6 @@ class Committee:
         coefficients = broad.mean + share * (sharp.mean - broad.mean)
         variance = sharp.variance * fallback / total
         return self.centre + tf.matmul(coefficients, self.modes), tf.sqrt(variance)
-
-
-def _farthest_first(inputs: Array, count: int) -> Indices:
-    chosen, gaps = [0], np.full(len(inputs), np.inf)
-    while len(chosen) < min(count, len(inputs)):
-        gaps = np.minimum(gaps, ((inputs - inputs[chosen[-1]]) ** 2).sum(axis=1))
-        chosen.append(int(gaps.argmax()))
-    return np.array(chosen)
 
 
 def _shape(errors: Array, modes: Array) -> Array:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forward import engine
 from forward.arrays import Array, Batch
 from forward.engine import Tensor, tf
 from forward.functions import Moments, TensorModel
@@ -106,15 +105,10 @@ class SlopedNetwork(Programmed, TensorModel):
         return replace(self, arrays=self.arrays._replace(weights=weights))
 
     def admitting(self, errors: Array, units: Array) -> "SlopedNetwork":
-        """A copy that states the leading part of these errors' covariance, at their whole size."""
+        """A copy that states the leading part of these errors' covariance."""
         _, sizes, shapes = np.linalg.svd(errors / units / np.sqrt(len(errors)), full_matrices=False)
         factor = np.eye(self.arrays.error.shape[1], len(sizes)) * sizes @ shapes * units
         return replace(self, arrays=self.arrays._replace(error=factor.T))
-
-    def predicted(self, parameters: Batch) -> Array:
-        """The outputs, without compiling anything."""
-        with engine.interpreted():
-            return np.asarray(self.moments(parameters).mean)
 
     def _moments(self, arrays: _Arrays, parameters: Mapping[str, Tensor]) -> Moments:
         x = self.inputs.scaled(parameters, tf) - arrays.origin

@@ -32,9 +32,9 @@ class Equations:
 
     @functools.cached_property
     def symmetric(self) -> bool:
-        """Whether the matrix is, as those of least squares always are."""
-        matrix = self.terms.sum(axis=0)
-        return bool(abs(matrix - matrix.T).max() <= 1e-10 * abs(matrix).max())
+        """Whether every term is. Those of least squares are only in pairs, which is not used."""
+        slack = 1e-10 * abs(self.terms).max(axis=(1, 2), keepdims=True)
+        return bool((abs(self.terms - self.terms.mT) <= slack).all())
 
     def assembled(self, theta: Array) -> tuple[Array, Array]:
         """Matrices (size, size, n) and loads (size, n) for θ (terms, n)."""

@@ -103,6 +103,13 @@ def greedy_basis(
     return reduction.online(plain, solves)
 
 
+def is_reducible(model: Model, bounds: Bounds) -> bool:
+    """Whether a steady model has a reduced basis in this box of positive parameters."""
+    if not isinstance(model, AffineModel):
+        return False
+    return model.energy(np.exp(_log_box(model, bounds).mean(axis=1))) is not None
+
+
 def _require_choice(name: str, given: str, choices: tuple[str, ...]) -> None:
     if given not in choices:
         expected = " or ".join(map(repr, choices))

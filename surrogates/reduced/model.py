@@ -83,7 +83,7 @@ class ReducedModel(Shaped, Programmed, TensorModel):
 
     @property
     def domain(self) -> Bounds:
-        """Where the matrix is positive definite."""
+        """A basis is built on the parameters' logarithms."""
         return dict.fromkeys(self.parameters, (0.0, np.inf))
 
     def state(self, parameters: Mapping[str, Tensor]) -> ReducedState:

@@ -234,3 +234,20 @@ def test_bad_forms_are_refused_by_name():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             p.model(*arguments)
+
+
+def test_parameters_go_by_name_and_opposed_winds_are_not_symmetric():
+    p = Plate()
+    east, west = p.constant(), p.constant()
+    model = p.model(
+        (p.laplacian + ((east - west) * p.u.dx(0) - 1) * p.v) * dx, {"east": east, "west": west}
+    )
+    np.testing.assert_array_equal(
+        model.solve({"west": 0.2, "east": 1.0}).outputs, model.evaluate({"east": 1, "west": 0.2})[0]
+    )
+    basis = surrogates.greedy_basis(
+        model, dict.fromkeys(model.parameters, (0.1, 1)), size=6, seed=0
+    )
+    np.testing.assert_allclose(
+        *(each.evaluate({"east": 1, "west": 0.2}) for each in (basis, model)), rtol=1e-5
+    )

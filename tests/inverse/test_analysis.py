@@ -27,7 +27,7 @@ def test_sobol_indices_are_ishigamis(make, xp, settings, width):
 
     prior = inverse.Prior({name: inverse.Uniform(-np.pi, np.pi) for name in "abc"})
     found = inverse.sensitivity(
-        make(ishigami, "a b c".split(), ["y", "fixed"]), prior, seed=0, **settings
+        make(ishigami, ["a", "b", "c"], ["y", "fixed"]), prior, seed=0, **settings
     )
     assert found.attrs["full_solves"] == settings.get("runs", 0)
     assert not found["total"].sel(output="fixed").any()

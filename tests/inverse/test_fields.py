@@ -11,7 +11,9 @@ from scipy.spatial.distance import cdist
 
 import forward
 import inverse
+import surrogates
 from forward.nodes import Nodes
+from inverse.samplers.mixture import Mixture
 
 KERNELS = {
     "matern": lambda r: (1 + 3**0.5 * r) * np.exp(-(3**0.5) * r),
@@ -198,3 +200,29 @@ def test_laplace_serves_a_black_box_with_an_unknown_noise():
     logarithms = np.log(result.posterior["noise"])
     assert logarithms.mean() == pytest.approx(np.log(squares / 60) / 2, abs=0.01)
     assert logarithms.std() == pytest.approx(120**-0.5, rel=0.05)
+
+
+def test_a_surrogate_of_a_field_is_still_held_to_its_training_range():
+    rng, line = np.random.default_rng(0), np.linspace(0, 1, 8)
+    prior = inverse.Prior(
+        {"m": inverse.GaussianField(line, sd=0.1, length=2), "q": inverse.Normal(5, 1)}
+    )
+    given = prior.draw(30, seed=0) | {"q": rng.random(30)}
+    fit = surrogates.pod_gp(
+        forward.Snapshots(given, {}, outputs={"y": given["m"][:, 2] + given["q"] / 100}), seed=0
+    )
+    with pytest.raises(inverse.NotConverged, match="'q' lies outside the surrogate's training"):
+        inverse.sample(inverse.Problem(fit, prior, inverse.Observations({"y": 0.1}, 0.5)), seed=0)
+
+
+def test_chains_that_cannot_cross_between_peaks_get_no_verdict(monkeypatch):
+    monkeypatch.setattr("inverse.samplers.chains._WARM_UP_WINDOWS", (24, 48))
+    monkeypatch.setattr(Mixture, "draw", lambda self, count, rng: np.full((count, 2), 9.0))
+    model = forward.from_tensor_function(lambda x: [x[:, 0] ** 2], ["x"], ["y"])
+    problem = inverse.Problem(
+        model,
+        inverse.Prior({"x": inverse.Normal(0, 1, size=2)}),
+        inverse.Observations({"y": 1}, 0.01),
+    )
+    with pytest.raises(inverse.NotConverged, match="mix too slowly"):
+        inverse.sample(problem, seed=0, start="laplace")
