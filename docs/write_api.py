@@ -43,7 +43,7 @@ def _entry(package: Any, name: str) -> str:
     parts = [f"### {name}", f"`{package.__name__}.{name}{_signature(target)}`", _prose(target)]
     for key, member in vars(target).items() if inspect.isclass(target) else ():
         function = getattr(target, key, None)
-        if not key.startswith("_") and inspect.isroutine(function) and member.__doc__:
+        if not key.startswith("_") and callable(function) and member.__doc__:
             parts += [f"#### `{name}.{key}{_signature(function)}`", _prose(function)]
     return "\n\n".join(parts)
 

@@ -22,7 +22,9 @@ def require_known(names: Iterable[str], known: Collection[str], kind: str, given
     members = set(known)
     for name in names:
         if name not in members:
-            close = difflib.get_close_matches(str(name).casefold(), lookup, n=1, cutoff=0.5)
+            typed = str(name).casefold()
+            close = [each for each in lookup if each.startswith((f"{typed}_", f"{typed}@"))]
+            close = close or difflib.get_close_matches(typed, lookup, n=1, cutoff=0.5)
             hint = f" Did you mean {lookup[close[0]]!r}?" if close else ""
             raise ValueError(
                 f"{name!r} in {given_in} is not one of the {kind}s ({listing(known)}).{hint}"

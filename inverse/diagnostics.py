@@ -24,6 +24,7 @@ def diagnostics(inference: Inference) -> "Dataset":
     variables: dict[str, Any] = {
         "solves": ("stage", [budget.solves[name] for name in stages]),
         "seconds": ("stage", [budget.seconds[name] for name in stages]),
+        "missing": ("left_out", np.array(inference.problem.observations.missing, dtype=str)),
         "failure": ("failed", np.array([str(each) for each in failures], dtype=str)),
     }
     if (ratios := _error_over_noise(inference)) is not None:

@@ -29,6 +29,7 @@ class Observations:
     Attributes:
         names: the outputs that have a reading.
         values: their readings.
+        missing: the outputs that were listed without one.
         scale: the prior of the inferred noise scale, or ``None``.
         sd_names: for each reading, the name of its unknown sd, or an empty string.
     """
@@ -57,8 +58,9 @@ class Observations:
         spread = _spread(1.0 if sd is None and self.scale else sd, listed, self.names)
         self._noise = dataclasses.replace(noise, sd=spread)
         self.likelihood = self._likelihood(noise, spread)
-        if missing := [name for name, kept in zip(listed, present, strict=True) if not kept]:
-            progress.say(f"No reading for {listing(missing)}: left out.")
+        self.missing = [name for name, kept in zip(listed, present, strict=True) if not kept]
+        if self.missing:
+            progress.say(f"No reading for {listing(self.missing)}: left out.")
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], noise: Any = None) -> "Observations":

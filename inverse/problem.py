@@ -37,6 +37,9 @@ class Problem(TravelsLight):
         observed: the output that each observation measures.
     """
 
+    repeated = False
+    """Whether this is one of a series that differ only in their readings."""
+
     def __init__(
         self,
         model: Model,
@@ -128,7 +131,7 @@ class Problem(TravelsLight):
     def with_readings(self, values: Array) -> "Problem":
         """The same problem with other values for its observations. The two share their programs."""
         other = copy.copy(self)
-        other.observations = self.observations.with_values(values)
+        other.repeated, other.observations = True, self.observations.with_values(values)
         other.decode, other._score, other._programs = self.decode, self._score, self._programs
         return other
 

@@ -94,7 +94,9 @@ class TensorTarget(Target):
         problem.require_fits(surrogate)
         super().__init__(problem, surrogate.outputs, budget or Budget())
         self.surrogate, self._program = surrogate, Program.of(surrogate, growing)
-        self._programs = problem.programs((self._program.key, self.outputs))
+        # Between two calls, a user's function may have changed; within a series it has not.
+        key = self._program.key or (id(surrogate) if problem.repeated else object())
+        self._programs = problem.programs((key, self.outputs))
         self._arrays = engine.resident((problem.readings, self._program.arrays))
 
     def evaluate(self, z: Array) -> Points:

@@ -39,7 +39,7 @@ class Program(NamedTuple):
     """
 
     key: Hashable
-    """Equal wherever the function is the same."""
+    """Equal wherever the function is the same; ``None`` if that is not known."""
     moments: Callable[[Any, Mapping[str, Tensor]], Moments]
     arrays: Any
 
@@ -48,7 +48,7 @@ class Program(NamedTuple):
         """The surrogate's own, or one that holds all its arrays as constants."""
         if isinstance(surrogate, Programmed):
             return surrogate.program(growing)
-        return cls(object(), lambda _, parameters: surrogate.moments(parameters), ())
+        return cls(None, lambda _, parameters: surrogate.moments(parameters), ())
 
 
 class Programmed(ABC):

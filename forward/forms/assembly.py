@@ -27,9 +27,7 @@ class Assembler:
         return view
 
     def _through_petsc(self) -> Any:
-        from dolfinx.fem.petsc import assemble_matrix
-
-        matrix = assemble_matrix(self._compiled)
+        matrix = fem.petsc.assemble_matrix(self._compiled)
         matrix.assemble()
         found = sparse.csr_array(matrix.getValuesCSR()[::-1], shape=matrix.size)
         matrix.destroy()

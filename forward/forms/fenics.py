@@ -6,6 +6,7 @@ from typing import Any
 
 try:
     import basix.ufl
+    import dolfinx.fem.petsc  # noqa: F401 (makes fem.petsc available)
     import ufl
     from dolfinx import fem, geometry, mesh
     from mpi4py import MPI

@@ -43,7 +43,10 @@ def read_mesh(path: Location, *, terrain: Location | None = None) -> Mesh:
             cells if cells.shape[1] == 3 else halved(cells, points[:, :2]) for cells, _ in blocks
         ]
     except Exception as error:
-        raise ValueError(f"{path} cannot be read ({error!r}). Export it again.") from error
+        cause = str(error) or f"it does not start as a {path.suffix} file does"
+        cause = f"it lacks {cause}" if isinstance(error, KeyError) else cause
+        cause = cause if size else "it is empty"
+        raise ValueError(f"{path} cannot be read ({cause}). Export it again.") from error
     if not blocks:
         raise ValueError(f"{path} has no triangles or quadrilaterals; export a surface mesh.")
     labels = np.concatenate([

@@ -1,12 +1,14 @@
 """Where to measure next."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from forward.arrays import Array
 from forward.names import require_known
+from inverse.noise import GaussianNoise, LogNormalNoise, StudentNoise
 from inverse.result import storable
 
 if TYPE_CHECKING:
@@ -17,7 +19,9 @@ _MOST_DRAWS = 8192
 _NEIGHBOURS, _REPEATS = 48, 8
 
 
-def rank_sensors(result: "DataTree", noise: float | Mapping[str, float]) -> "DataFrame":
+def rank_sensors(
+    result: "DataTree", noise: float | Mapping[str, float] | GaussianNoise
+) -> "DataFrame":
     """Candidate sensors, by what one reading of each is expected to teach. It costs no solve.
 
     The candidates are the outputs that were not observed, so give the model a sensor at every
@@ -26,10 +30,11 @@ def rank_sensors(result: "DataTree", noise: float | Mapping[str, float]) -> "Dat
     Args:
         result: of `sample`; or of `propagate` from a prior, before there are any data.
         noise: the sd of a reading's normal error; or one for each candidate that is to be ranked.
+            For an error in proportion to the reading, give those as `LogNormalNoise`.
 
     Returns:
         A row per candidate, the best first: its expected ``information_gain`` in nats, the ``sd``
-        of its output, and its ``noise``.
+        of its output or of its logarithm, and its ``noise``.
     """
     from pandas import DataFrame
 
@@ -39,13 +44,20 @@ def rank_sensors(result: "DataTree", noise: float | Mapping[str, float]) -> "Dat
             "sample or propagate."
         )
     candidates = result["predictions"].data_vars
-    sds = dict(noise) if isinstance(noise, Mapping) else dict.fromkeys(map(str, candidates), noise)
+    given = noise.sd if isinstance(noise, GaussianNoise) else noise
+    if isinstance(noise, StudentNoise) or not isinstance(given, Real | Mapping):
+        raise TypeError(f"noise is {noise!r}; expected known sds of a normal or log-normal error.")
+    sds: Any = given if isinstance(given, Mapping) else dict.fromkeys(map(str, candidates), given)
     require_known(map(storable, sds), [*map(str, candidates)], "unobserved output", "the noise")
     rows = []
     for name, sd in sds.items():
         if not 0 < sd < np.inf:
             raise ValueError(f"the noise of {name!r} is {sd}; it must be positive.")
         values = candidates[storable(name)].values.ravel()
+        if isinstance(noise, LogNormalNoise):
+            if values.min() <= 0:
+                raise ValueError(f"{name!r} can be {values.min():g}, so its noise is not relative.")
+            values = np.log(values)
         values = values[:: len(values) // _MOST_DRAWS + 1]
         rows.append((_information_gain(values / sd), values.std(), sd))
     table = DataFrame(rows, index=list(sds), columns=["information_gain", "sd", "noise"])

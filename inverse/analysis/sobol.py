@@ -105,7 +105,9 @@ def _indices(evaluate: Callable[[Batch], Array], first: Batch, second: Batch) ->
 def _stand_in(model: Model, runs: Snapshots, seed: int) -> tuple[Callable[[Batch], Array], Array]:
     """A regression of the outputs, and the share of each one's variance that it misses."""
     unseen, seen = Snapshots(runs.parameters, {}, outputs=runs.outputs).split(_HELD_OUT, seed)
-    fitted = (pod_gp if len(seen) <= _MOST_FOR_A_PROCESS else pod_ensemble)(seen, seed=seed)
+    progress.say(f"Training a surrogate on {len(seen)} of those runs.")
+    with progress.silenced():  # its relative error says nothing of a share of the variance
+        fitted = (pod_gp if len(seen) <= _MOST_FOR_A_PROCESS else pod_ensemble)(seen, seed=seed)
     evaluate = functools.partial(_in_order, fitted, model.outputs)
     truth = np.column_stack([unseen.outputs[name] for name in model.outputs])
     variances = np.array([runs.outputs[name].var() for name in model.outputs])

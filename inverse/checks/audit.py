@@ -231,7 +231,7 @@ class _Judge:
 
     def search(self, suspects: Points, ladder: Ladder, rng: np.random.Generator) -> Points:
         """Hidden mass that is found by climbing the full posterior from a few of the suspects."""
-        progress.say(f"The surrogate is wrong at {len(suspects)} outlying points: searching there.")
+        progress.say("The surrogate is off far outside its posterior: searching for hidden mass.")
         step = 1e-3 * self.posterior.z.std(axis=0)
         radius = _FIRST_RADIUS * np.sqrt(len(step))
         best = suspects.log_density().argmax()

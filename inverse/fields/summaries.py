@@ -58,5 +58,7 @@ def expanded(result: "DataTree", name: str, weights: Array) -> Array:
 
 def field_of(result: "DataTree", name: str) -> Any:
     """The result's group for this field."""
+    if not hasattr(result, "children"):
+        raise TypeError("expected a result of sample or laplace, whose mean is the peak's field.")
     require_known([name], field_names(result), "field", given_in="the call")
     return result["fields"][name]

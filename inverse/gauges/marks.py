@@ -10,6 +10,7 @@ from forward.table import read_table
 from inverse.gauges.units import in_si, without_unit
 
 _TITLES = {"x": "x|easting", "y": "y|northing", "level": "((max|peak|measured|water)[ _])?level"}
+_SUMMARY = re.compile(r"(grand )?total:?|sum:?|mean:?|average:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,4 +32,9 @@ class Marks:
             columns.append({mark: factor * value for mark, value in table[titles[0]].items()})
         x, y, levels = columns
         levels = {mark: level for mark, level in levels.items() if not np.isnan(level)}
+        for mark in levels:
+            if _SUMMARY.fullmatch(mark):
+                raise ValueError(f"{path} has a row {mark!r}, which is no mark; remove it.")
+            if np.isnan(x[mark] + y[mark]):
+                raise ValueError(f"{path} gives {mark!r} a level but no place; fill in x and y.")
         return cls({mark: (x[mark], y[mark]) for mark in levels}, levels)

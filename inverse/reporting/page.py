@@ -11,6 +11,8 @@ from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from forward import progress
 from forward.running.files import replacing
 from inverse.fields.expansion import weights_name
@@ -18,7 +20,7 @@ from inverse.fields.summaries import field_names
 from inverse.propagation.maps import flood_map
 from inverse.reporting import pictures
 from inverse.reporting.fields import plot_field
-from inverse.reporting.table import summary
+from inverse.reporting.table import entries, summary
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -68,7 +70,8 @@ def _records(result: "DataTree") -> dict[str, Any]:
     found = result["diagnostics"].dataset
     stages = zip(*(found[key].values for key in ("stage", "solves", "seconds")), strict=True)
     error = found["surrogate_error"].max().item() if "surrogate_error" in found else None
-    return {"stages": list(stages), "failures": list(found["failure"].values), "error": error}
+    lists = {key: found[key].values.tolist() for key in ("failure", "missing")}
+    return {"stages": list(stages), "error": error, **lists}
 
 
 def _findings(result: "DataTree", floods: "DataTree | None") -> dict[str, Any]:
@@ -77,18 +80,22 @@ def _findings(result: "DataTree", floods: "DataTree | None") -> dict[str, Any]:
     # Where they are too many to show: first the named parameters, then what the data changed most.
     order = table.assign(mode=modes).sort_values(["mode", "narrowing"], ascending=[True, False])
 
+    named = int((~modes).sum())
+
     def leading(count: int) -> list[str]:
         return [name for name in table.index if name in order.index[:count]]
 
-    shown = pictures.for_plots(result, leading(_MOST_PLOTTED))
-    wanted = {"marginals": functools.partial(pictures.prior_and_posterior, shown)}
-    if len(table) > 1:
-        wanted["pairs"] = functools.partial(
-            pictures.pairs, pictures.for_plots(result, leading(_MOST_PAIRED))
-        )
+    def plotted(draw: Callable[..., Any], count: int) -> Callable[[], Any]:
+        return lambda: draw(pictures.for_plots(result, leading(count)))
+
+    wanted = {}
+    if named:
+        wanted["marginals"] = plotted(pictures.prior_and_posterior, min(named, _MOST_PLOTTED))
+    if named > 1:
+        wanted["pairs"] = plotted(pictures.pairs, min(named, _MOST_PAIRED))
     if "posterior_predictive" in result.children:
         wanted["fit"] = functools.partial(pictures.fit, result)
-        wanted["traces"] = functools.partial(pictures.traces, shown)
+        wanted["traces"] = plotted(pictures.traces, min(named + 3, _MOST_PLOTTED))
     if _records(result).get("error") is not None:
         wanted["error"] = functools.partial(pictures.surrogate_error, result)
     if floods is not None:
@@ -102,13 +109,20 @@ def _findings(result: "DataTree", floods: "DataTree | None") -> dict[str, Any]:
         & (table["narrowing"] > 1 / _HARDLY_NARROWER)
     )
     return {
-        "rows": table.loc[leading(_MOST_LISTED if not fields else _MOST_PLOTTED)].to_dict("index"),
-        "unknowns": len(table),
+        "rows": table.loc[leading(min(named, _MOST_LISTED))].to_dict("index"),
+        "named": named,
+        "predictions": _predictions(result),
         "uninformed": list(table.index[unchanged]),
         "informed_modes": (int((table["narrowing"][modes] >= _HARDLY_NARROWER).sum()), modes.sum()),
         "figures": figures,
         "fields": drawn,
     }
+
+
+def _predictions(result: "DataTree") -> dict[str, Any]:
+    """The 5%, 50% and 95% quantiles of the first outputs that nobody measured."""
+    found = entries(result, "predictions") if "predictions" in result.children else {}
+    return {name: np.quantile(found[name], [0.05, 0.5, 0.95]) for name in [*found][:_MOST_LISTED]}
 
 
 def _embedded(draw: Callable[[], Any], bar: Any) -> str:

@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -88,7 +89,8 @@ def _by_unknown(diagnostic: Callable[..., Array], values: Array, **options: obje
 
     if values[..., 0].size < _MANY_DRAWS:
         return of(values)
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
+    # ArviZ changes the warning filters, and threads would restore them in the wrong order.
+    with warnings.catch_warnings(), ThreadPoolExecutor(os.cpu_count()) as threads:
         return np.array(list(threads.map(of, np.moveaxis(values, 2, 0))))
 
 

@@ -68,6 +68,17 @@ def test_a_sensor_that_reads_only_a_sign_teaches_one_bit_whatever_its_variance()
     np.testing.assert_allclose(table["information_gain"], [np.log(26) / 2, np.log(2)], atol=0.06)
 
 
+def test_relative_noise_ranks_by_relative_spread():
+    model = forward.from_tensor_function(lambda a: [100 + a, a / 100], ["a"], ["large", "small"])
+    spread = inverse.propagate(model, inverse.Prior({"a": inverse.LogNormal(0, 0.5)}), seed=0)
+    assert inverse.rank_sensors(spread, 0.05).index[0] == "large"
+    best = inverse.rank_sensors(spread, inverse.LogNormalNoise(0.05)).iloc[0]
+    assert (best.name, best["information_gain"]) == (
+        "small",
+        pytest.approx(np.log(101) / 2, abs=0.05),
+    )
+
+
 @pytest.fixture
 def closed_form(monkeypatch):
     """Stands in for `sample` on a linear model, with its exact posterior times `width`."""

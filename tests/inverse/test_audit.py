@@ -56,7 +56,7 @@ def test_an_error_far_from_any_mass_is_searched_and_forgiven(capsys):
     )
     result = inverse.sample(case.problem(), surrogate=case.surrogate(), seed=0)
     assert result.attrs["verdict"] == "audited"
-    assert "searching there" in capsys.readouterr().err
+    assert "searching for hidden mass" in capsys.readouterr().err
     assert result.attrs["full_solves"] < 200
     check_case(result, case)
 

@@ -112,6 +112,7 @@ def test_laplace_is_exact_for_a_linear_field_and_its_result_is_whole(source, tmp
     assert (abs(field["mean"] - source.mean) < 4.5 * source.sd / 4000**0.5).all()
     np.testing.assert_allclose(field["sd"], source.sd, rtol=4.5 / 8000**0.5)
     np.testing.assert_allclose(inverse.field_draws(result, "m", 4000).std(0, ddof=1), field["sd"])
+    assert "The field m." in inverse.report(result, tmp_path).read_text("utf-8")
     inverse.write_field(result, "m", tmp_path / "m.vtu")
     grid = meshio.read(tmp_path / "m.vtu")
     node = cdist(grid.points[:, :2], field["points"]).argmin(axis=1)

@@ -113,6 +113,15 @@ def test_marks_in_feet_with_a_gap(tmp_path):
     assert (marks.places, marks.levels) == ({"P1": (5.5, 6)}, {"P1": pytest.approx(3.048)})
 
 
+@pytest.mark.parametrize(
+    ("row", "message"), [("Total,3,4,9", "no mark"), ("B,,2,5", "'B' a level but no place")]
+)
+def test_a_row_that_is_no_mark_is_named(tmp_path, row, message):
+    (tmp_path / "marks.csv").write_text(f"name,x,y,level\nA,1,2,4\n{row}\n")
+    with pytest.raises(ValueError, match=message):
+        inverse.Marks.read(tmp_path / "marks.csv")
+
+
 def test_events_are_joined_with_independent_errors():
     covariance = inverse.correlated([(0, 0), (3, 4)], sd=2, length=5, independent=1)
     np.testing.assert_allclose(covariance, [[5, 4 / np.e], [4 / np.e, 5]])
