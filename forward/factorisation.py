@@ -1,11 +1,13 @@
 """Repeated sparse factorisations on one sparsity pattern, through PETSc."""
 
+import contextlib
 from typing import Any, Protocol
 
 import numpy as np
 
 from forward.arrays import Array
 from forward.outcomes import SolveFailed
+from forward.threads import one_thread
 
 _RESIDUAL_LIMIT = 1e-5
 _ROUND_OFF = 1e-13
@@ -65,7 +67,9 @@ class SparseSolver:
         transposed = transposed and not self._symmetric
         solver = self._solver()
         self._right_side.array[:] = right_sides
-        (solver.solveTranspose if transposed else solver.solve)(self._right_side, self._unknown)
+        # MUMPS fails if the number of threads has changed since its analysis.
+        with one_thread() if self._pivoting else contextlib.nullcontext():
+            (solver.solveTranspose if transposed else solver.solve)(self._right_side, self._unknown)
         solution: Array = self._unknown.array.copy()
         residual = (self.matrix.T if transposed else self.matrix) @ solution - right_sides
         # PETSc reports a failed factorisation only through this code, and an inaccurate one never.

@@ -30,6 +30,30 @@ class Moments(NamedTuple):
     factor: Tensor | None = None
 
 
+class Scaled(NamedTuple):
+    """A factor whose shape is the same in every row. Whole, it would be `rank` times as large."""
+
+    shape: Tensor
+    """(outputs, rank)"""
+    sizes: Tensor
+    """Of the columns, (n, rank)."""
+    gains: Tensor | None = None
+    """Of the outputs, (n, outputs)."""
+
+    def whole(self) -> Tensor:
+        """The factor (n, outputs, rank)."""
+        factor = self.shape * self.sizes[:, None]
+        return factor if self.gains is None else factor * self.gains[..., None]
+
+
+def error_variance(factor: Tensor) -> Tensor:
+    """Tensor code: each output's, from a factor of either kind."""
+    if not isinstance(factor, Scaled):
+        return tf.reduce_sum(factor**2, axis=2)
+    variance = tf.matmul(factor.sizes**2, factor.shape**2, transpose_b=True)
+    return variance if factor.gains is None else variance * factor.gains**2
+
+
 class TensorModel(TravelsLight, ABC):
     """A cheap, batched, differentiable model. Subclasses write `moments`."""
 

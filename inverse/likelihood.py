@@ -7,8 +7,10 @@ import numpy as np
 
 from forward.arrays import Array
 from forward.engine import Tensor, tf, tfp
-from forward.functions import Moments
+from forward.functions import Moments, Scaled, error_variance
 from forward.linalg import solve_positive
+
+_NEGLIGIBLE, _LEAST_PIVOT = 1e-30, 1e-6
 
 
 class Gaussian:
@@ -27,8 +29,18 @@ class Gaussian:
         self._log_volume = np.log(self.sd).sum()
         self._mixing = self._unmixing = None
         if spread.ndim == 2:
-            self._mixing = np.linalg.cholesky(spread / np.outer(self.sd, self.sd)).T
-            self._unmixing = np.linalg.inv(self._mixing)
+            from scipy.linalg import lapack
+
+            correlation = spread / np.outer(self.sd, self.sd)
+            # Far smaller numbers would be subnormal, and a hundred times as slow.
+            correlation[abs(correlation) < _NEGLIGIBLE] = 0
+            self._mixing, failed = lapack.dpotrf(correlation)
+            if failed or self._mixing.diagonal().min() < _LEAST_PIVOT:
+                raise ValueError(
+                    "the noise covariance must be symmetric and positive definite. If it is only "
+                    "nearly singular, add each sensor's own variance to its diagonal."
+                )
+            self._unmixing = lapack.dtrtri(self._mixing)[0]
             self._log_volume += np.log(np.diag(self._mixing)).sum()
 
     def given(self, values: Tensor) -> Self:
@@ -42,10 +54,16 @@ class Gaussian:
         residuals = self._whiten(self.values - predicted.mean) / scale
         count = len(self.sd)
         log_volume = self._log_volume + count * tf.reduce_mean(tf.math.log(scale), axis=-1)
-        if predicted.factor is None:
+        factor = predicted.factor
+        if factor is None:
             squares = tf.reduce_sum(residuals**2, axis=1)
+        elif isinstance(factor, Scaled) and (factor.gains is None or self._unmixing is None):
+            gains = 1 / scale if factor.gains is None else factor.gains / scale
+            shape = tf.transpose(self._whiten(tf.transpose(factor.shape)))
+            squares = _of_scaled(residuals, shape, factor.sizes, gains * np.ones(count))
         else:
-            factor = self._whiten(tf.transpose(predicted.factor, (0, 2, 1))) / scale[:, None]
+            factor = factor.whole() if isinstance(factor, Scaled) else factor
+            factor = self._whiten(tf.transpose(factor, (0, 2, 1))) / scale[:, None]
             squares = _squares_and_log_determinant(tf.transpose(residuals), factor)
         return -0.5 * (squares + count * np.log(2 * np.pi)) - log_volume
 
@@ -114,6 +132,19 @@ def _squares_and_log_determinant(residuals: Tensor, factor: Tensor) -> Tensor:
     return tf.reduce_sum(rest**2, axis=0) + tf.reduce_sum(explained**2, axis=0) + log_determinant
 
 
+def _of_scaled(residuals: Tensor, shape: Tensor, sizes: Tensor, gains: Tensor) -> Tensor:
+    """The same for a `Scaled` factor and r (n, outputs), in products of matrices."""
+    count, rank = shape.shape
+    pairs = tf.reshape(shape[:, :, None] * shape[:, None], (count, rank * rank))
+    gram = tf.reshape(tf.transpose(tf.matmul(gains**2, pairs)), (rank, rank, -1))
+    sizes = tf.transpose(sizes)
+    gram = gram * sizes * sizes[:, None] + np.eye(rank)[:, :, None]
+    seen = sizes * tf.transpose(tf.matmul(residuals * gains, shape))
+    explained, log_determinant = solve_positive(gram, seen)
+    rest = residuals - gains * tf.transpose(tf.matmul(shape, sizes * explained))
+    return tf.reduce_sum(rest**2, axis=1) + tf.reduce_sum(explained**2, axis=0) + log_determinant
+
+
 class LogNormal(Gaussian):
     """Normal errors on the logarithm."""
 
@@ -122,9 +153,11 @@ class LogNormal(Gaussian):
 
     def log_density(self, predicted: Moments, scale: Tensor) -> Tensor:
         mean, factor = predicted
-        logarithms = Moments(
-            tf.math.log(mean), None if factor is None else factor / mean[..., None]
-        )
+        if isinstance(factor, Scaled):
+            factor = factor._replace(gains=(1 if factor.gains is None else factor.gains) / mean)
+        elif factor is not None:
+            factor = factor / mean[..., None]
+        logarithms = Moments(tf.math.log(mean), factor)
         return super().log_density(logarithms, scale) - tf.reduce_sum(self.values)
 
     def pointwise(self, mean: Tensor, scale: Tensor) -> Tensor:
@@ -156,7 +189,7 @@ class Student(Gaussian):
 
     def log_density(self, predicted: Moments, scale: Tensor) -> Tensor:
         if predicted.factor is not None:
-            scale = tf.sqrt(scale**2 + tf.reduce_sum(predicted.factor**2, axis=2) / self.sd**2)
+            scale = tf.sqrt(scale**2 + error_variance(predicted.factor) / self.sd**2)
         return tf.reduce_sum(self.pointwise(predicted.mean, scale), axis=1)
 
     def pointwise(self, mean: Tensor, scale: Tensor) -> Tensor:

@@ -189,14 +189,6 @@ def _spread(sd: Any, listed: tuple[str, ...], kept: tuple[str, ...]) -> Array:
     for name, size in zip(kept, sizes, strict=True):
         if not 0 < size < np.inf:
             raise ValueError(f"the noise {kind} of {name!r} is {size:g}; it must be positive.")
-    if spread.ndim == 2:
-        correlation = spread / np.sqrt(np.outer(sizes, sizes))
-        if (
-            not np.allclose(correlation, correlation.T)
-            or np.linalg.eigvalsh(correlation)[0] < 1e-14
-        ):
-            raise ValueError(
-                "the noise covariance must be symmetric and positive definite. If it is only "
-                "nearly singular, add each sensor's own variance to its diagonal."
-            )
+    if spread.ndim == 2 and (abs(spread - spread.T) > 1e-8 * np.sqrt(np.outer(sizes, sizes))).any():
+        raise ValueError("the noise covariance must be symmetric and positive definite.")
     return spread

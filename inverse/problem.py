@@ -11,7 +11,7 @@ from forward import engine
 from forward.arrays import Array
 from forward.caching import TravelsLight
 from forward.engine import Tensor, tf
-from forward.functions import Moments, TensorFunction
+from forward.functions import Moments, Scaled, TensorFunction
 from forward.model import Model, domain_of, shapes_of
 from forward.names import distinct, listing, require_exactly, require_known
 from inverse.fields.expansion import on_weights, weights_name
@@ -163,15 +163,20 @@ class Problem(TravelsLight):
         """`Prior.decode` of the unknowns, compiled."""
         return engine.batched(self.unknowns.decode)
 
-    def score(self, values: Array, *moments: Array) -> Array:
-        """The log-likelihood of values, observed outputs and any error factor, compiled."""
-        return self._score(values, *moments, shared=[self.readings])
+    def score(self, values: Array, mean: Array, factor: Scaled | None = None) -> Array:
+        """The log-likelihood of values, observed outputs and any error of theirs, compiled."""
+        shape, *rest = factor or [None]
+        return self._score(values, mean, tuple(rest), shared=[self.readings, shape])
 
     @functools.cached_property
     def _score(self) -> Callable[..., Any]:
-        return engine.batched(
-            lambda readings, values, *rest: self.log_likelihood(readings, values, Moments(*rest))
-        )
+        def score(
+            readings: Tensor, shape: Tensor, values: Tensor, mean: Tensor, rest: Any
+        ) -> Tensor:
+            factor = Scaled(shape, *rest) if rest else None
+            return self.log_likelihood(readings, values, Moments(mean, factor))
+
+        return engine.batched(score)
 
 
 def _require_within_domain(prior: Prior, model: Model) -> None:

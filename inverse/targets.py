@@ -10,7 +10,7 @@ import numpy as np
 from forward import engine
 from forward.arrays import Array
 from forward.engine import Tensor, tf
-from forward.functions import Moments
+from forward.functions import Moments, Scaled, error_variance
 from forward.names import positions
 from inverse.budget import Budget
 from inverse.points import Points
@@ -134,7 +134,7 @@ class TensorTarget(Target):
         observed, error = Moments(self._observed_part(mean)), tf.zeros_like(mean)
         if factor is not None:
             observed = Moments(observed.mean, self._observed_part(factor))
-            error += tf.sqrt(tf.reduce_sum(factor**2, axis=2))
+            error += tf.sqrt(error_variance(factor))
         return (
             values,
             log_prior,
@@ -144,6 +144,9 @@ class TensorTarget(Target):
         )
 
     def _observed_part(self, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, Scaled):
+            gains = None if tensor.gains is None else self._observed_part(tensor.gains)
+            return Scaled(tensor.shape[self.observed], tensor.sizes, gains)
         first, count = self.observed[0], len(self.observed)
         if self.observed == list(range(first, first + count)):
             return tensor[:, first : first + count]  # a slice's gradient is far cheaper
@@ -162,8 +165,8 @@ class InterpretedTarget(TensorTarget):
     def _block(self, z: Array) -> Points:
         values, log_prior = self.problem.decode(z)
         with engine.interpreted():
-            moments = self.surrogate.moments(self.problem.parameters(values))
-        mean, factor = map(np.asarray, moments)
-        observed = mean[:, self.observed], factor[:, self.observed]
+            mean, factor = self.surrogate.moments(self.problem.parameters(values))
+            observed = self._observed_part(mean), self._observed_part(factor)
+            error = np.sqrt(error_variance(factor))
         log_likelihood = self.problem.score(values, *observed)
-        return Points(z, values, log_prior, log_likelihood, mean, np.linalg.norm(factor, axis=2))
+        return Points(z, values, log_prior, log_likelihood, mean, error)

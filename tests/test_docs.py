@@ -113,7 +113,10 @@ def test_the_field_studies(study, root, tmp_path):
     result, pictures = study("own_form")
     assert (result.attrs["surrogate"], pictures) == ("SlopedNetwork", {"field"})
     field = result["fields/m"]
-    at = [abs(field["points"] - place).sum("axis").values.argmin() for place in ([0.3, 0.75], [0.55, 0.2])]
+    at = [
+        abs(field["points"] - place).sum("axis").values.argmin()
+        for place in ([0.3, 0.75], [0.55, 0.2])
+    ]
     assert field["mean"][at[0]] > 0.2 > -0.2 > field["mean"][at[1]]
     result, _ = study("fin_field")
     assert result["fields/log_k"]["sd"].mean() < 0.8 * result["fields/log_k"]["prior_sd"].mean()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -55,8 +56,9 @@ class Chains:
             for index, window in enumerate((_SHORT_WINDOWS if guide else ()) + _WARM_UP_WINDOWS):
                 self.kernel, self.points = self.kernel.tuned(self.points, self.mixture, rng)
                 steps = []
-                for step in self._steps(window):
-                    steps.append(step)
+                for points, stats in self._steps(window):
+                    nothing = np.empty((count, 0))  # the outputs can be far larger than the rest
+                    steps.append((replace(points, outputs=nothing, error=nothing), stats))
                     bar.update()
                 pilot = Draws.from_steps(target, steps)
                 if index >= bool(guide) * len(_SHORT_WINDOWS) and pilot.ess >= enough:

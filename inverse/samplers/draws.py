@@ -95,7 +95,7 @@ def _by_unknown(diagnostic: Callable[..., Array], values: Array, **options: obje
 
 
 def _chain_after_chain(*steps: Array) -> Array:
-    return np.stack(steps, axis=1).reshape(-1, *steps[0].shape[1:])
+    return np.stack(steps, axis=1).reshape(len(steps) * len(steps[0]), *steps[0].shape[1:])
 
 
 def by_replicate(array: Array) -> Array:

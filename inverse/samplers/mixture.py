@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from forward.arrays import Array, Indices, Mask
+from forward.threads import one_thread
 from inverse.points import Points, metropolis
 from inverse.targets import Target
 
@@ -66,7 +67,8 @@ class Mixture:
             options = {"reg_covar": 1e-12, "max_iter": 12, "tol": 3e-3, "random_state": state}
             return GaussianMixture(count, **options).fit(standard)
 
-        with warnings.catch_warnings():
+        # Its own threads would fight over so few points.
+        with one_thread(), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # a rough fit serves as well
             fits = map(fitted, sorted({1, min(2, most), most}))
             best = min(fits, key=lambda fit: fit.bic(standard))

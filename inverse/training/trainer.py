@@ -34,4 +34,6 @@ def stated_weights(target: Target, points: Points, rng: np.random.Generator) -> 
     """Values of w that a surrogate's stated error implies."""
     erring = points.outputs + points.error * rng.standard_normal(points.error.shape)
     w = target.problem.score(points.values, erring[:, target.observed]) - points.log_likelihood
-    return np.clip(w, -_HOPELESS, _HOPELESS)
+    w = np.maximum(w, -1e100)
+    # With many readings, every value can be hopeless, and a clip alone would leave no spread.
+    return np.clip(w - np.median(w), -_HOPELESS, _HOPELESS)

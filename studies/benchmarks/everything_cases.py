@@ -87,7 +87,8 @@ def _decay(readings: int, tensors: bool = True, candidates: int = 0) -> inverse.
     return inverse.Problem(model, prior, inverse.Observations(data, 0.05))
 
 
-def _beam(scale: int = 1) -> Any:
+def beam_model(scale: int = 1) -> Any:
+    """A cantilever under its own weight, whose stiffness is a field."""
     import ufl
     from dolfinx import fem, mesh
     from mpi4py import MPI
@@ -113,7 +114,7 @@ def _beam(scale: int = 1) -> Any:
 
 
 def _beam_problem(scale: int) -> inverse.Problem:
-    model = _beam(scale)
+    model = beam_model(scale)
     prior = inverse.Prior(
         {"m": inverse.GaussianField(model.nodes("m"), sd=0.3, length=1, modes=30)}
     )
@@ -147,7 +148,7 @@ def _burgers(scale: int, folder: Path) -> Work:
 @case("from_forms built_by", "An elastic beam of 1,200 unknowns, and 20 solves")
 def _forms(scale: int, folder: Path) -> Work:
     def work() -> object:
-        model = forward.built_by(functools.partial(_beam, scale))
+        model = forward.built_by(functools.partial(beam_model, scale))
         return model.evaluate({"m": np.zeros((20, *model.shapes["m"]))})
 
     return work

@@ -7,7 +7,7 @@ import numpy as np
 
 from forward.arrays import Array, Mask
 from forward.engine import Tensor, tf
-from forward.functions import Moments, TensorModel
+from forward.functions import Moments, Scaled, TensorModel
 from surrogates.emulator.committee import Committee
 from surrogates.inputs import Inputs
 
@@ -27,13 +27,13 @@ class Units:
         with np.errstate(all="ignore"):
             return np.where(self.logarithmic, np.log(outputs), outputs) / self.sizes
 
-    def restored(self, values: Tensor, factor: Tensor) -> Moments:
+    def restored(self, values: Tensor, shape: Array, sizes: Tensor) -> Moments:
         """Tensor code: the inverse, with the error carried through its slope."""
-        values, factor = values * self.sizes, factor * self.sizes[:, None]
+        values, shape = values * self.sizes, shape * self.sizes[:, None]
         if not self.logarithmic.any():
-            return Moments(values, factor)
+            return Moments(values, Scaled(shape, sizes))
         grown = tf.exp(tf.clip_by_value(values * self.logarithmic, -_MOST_EXPONENT, _MOST_EXPONENT))
-        return Moments(tf.where(self.logarithmic, grown, values), factor * grown[..., None])
+        return Moments(tf.where(self.logarithmic, grown, values), Scaled(shape, sizes, grown))
 
 
 @dataclass(eq=False, repr=False)
@@ -49,8 +49,6 @@ class Emulator(TensorModel):
     def moments(self, parameters: Mapping[str, Tensor]) -> Moments:
         inputs = self.inputs.scaled(parameters, tf)
         values, lengths = zip(*(part(inputs) for part in self.parts), strict=True)
-        factors = [
-            length[:, None, None] * part.error_shape
-            for length, part in zip(lengths, self.parts, strict=True)
-        ]
-        return self.units.restored(sum(values), tf.concat(factors, axis=2))
+        shapes = [part.error_shape for part in self.parts]
+        sizes = [a[:, None] * np.ones(b.shape[1]) for a, b in zip(lengths, shapes, strict=True)]
+        return self.units.restored(sum(values), np.hstack(shapes), tf.concat(sizes, axis=1))

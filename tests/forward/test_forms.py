@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import ufl
 from dolfinx import fem, mesh
+from everything_cases import beam_model
 from mpi4py import MPI
 from poisson_benchmark import membrane
 from ufl import dot, dS, ds, dx, exp, grad
@@ -179,6 +180,14 @@ def test_stokes_flow_in_a_channel_is_poiseuilles():
     assert model.outputs == ("at_0", "at_1", "at_2")
     np.testing.assert_allclose(model.evaluate({"mu": 0.5}), [[0.2 * 0.8, 0, 0]], atol=1e-12)
     assert_taylor(model, np.array([0.5]))
+
+
+def test_a_large_elastic_beam_bends_as_a_slender_one_does():
+    model = beam_model(10)
+    stiff, soft = model.evaluate({"m": np.zeros((2, *model.shapes["m"])) + [[0], [-1]]})[:, -1]
+    # q L⁴ / 8 E I in plane strain, and the shear's q L² / 2 κ G A.
+    assert stiff == pytest.approx(-0.01 * (4**4 * 12 / 8 / (8 / 3) + 4**2 * 0.6), rel=0.03)
+    assert soft == pytest.approx(np.e * stiff)
 
 
 def test_a_switch_is_not_taken_for_affine_and_later_changes_do_not_reach_the_model():

@@ -70,6 +70,7 @@ def test_hmc_on_the_solvers_own_adjoint_gradients_matches_quadrature(factorisati
         inverse.Prior({"k": inverse.Uniform(0.5, 4)}),
         inverse.Observations({"root": 1.2}, 0.1),
     )
+    factorisations.clear()  # building a fin checks that it is not singular
     result = inverse.sample(inverse.Problem(model, prior, data), surrogate=None, seed=0)
     assert result.attrs["verdict"] == "exact"
     assert result.attrs["full_solves"] == len(factorisations) > result.attrs["adjoint_solves"] > 0

@@ -6,6 +6,7 @@ from scipy import stats
 import forward
 import inverse
 from forward import engine
+from forward.functions import Scaled
 from surrogates import Moments
 
 pytestmark = pytest.mark.both_engines
@@ -67,6 +68,18 @@ def test_densities_match_scipy_with_the_surrogates_error_added(case, factor):
         truth(m, s**2 * covariance, f) for m, s, f in zip(MEAN, SCALE, factors, strict=True)
     ]
     np.testing.assert_allclose(got, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_scaled_factor_has_the_density_of_the_whole_one(case):
+    likelihood = observations(CASES[case][0](CASES[case][1])).likelihood
+    for gains in (None, MEAN):
+        factor = Scaled(WIDE_FACTOR[0], 30 * WIDE_FACTOR[:, 1], gains)
+        with engine.interpreted():
+            both = [
+                likelihood.log_density(Moments(MEAN, f), SCALE) for f in (factor, factor.whole())
+            ]
+        np.testing.assert_allclose(*both, rtol=1e-10)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -251,7 +251,7 @@ def test_damaged_foreign_and_newer_files_are_named(tmp_path):
         with pytest.raises(ValueError, match=r"model\.npz is damaged"):
             surrogates.load(path)
     np.savez(
-        path, **arrays | {"header": arrays["header"].item().replace('"version": 2', '"version": 3')}
+        path, **arrays | {"header": arrays["header"].item().replace('"version": 3', '"version": 4')}
     )
     with pytest.raises(ValueError, match=r"model\.npz has the newer format.*Upgrade"):
         surrogates.load(path)
