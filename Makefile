@@ -10,6 +10,11 @@ env: .conda/installed
 demo: env
 	$(BIN)/python studies/thermal_fin.py --out out/thermal_fin
 
+# Two test processes fill two cores, and idle threads of theirs would only spin.
+test: export OMP_WAIT_POLICY = passive
+test: export OPENBLAS_NUM_THREADS = 1
+test: export TF_NUM_INTRAOP_THREADS = 1
+test: export TF_NUM_INTEROP_THREADS = 1
 test: .conda/installed-for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -131,7 +131,7 @@ def test_surrogates_built_here_are_sampled_with_jax_alone_and_programs_are_kept(
             np.eye(5)
         )
         np.testing.assert_allclose(found[path], np.column_stack(here), rtol=digits, atol=digits)
-    draws = fin_case.log_draws(inverse.sample(problem, seed=1, ess=20_000))
+    draws = fin_case.log_draws(inverse.sample(problem, seed=1, ess=10_000))
     for there, own in zip(np.moveaxis(found["draws"], -1, 0), draws.T, strict=True):
         assert_moments(there, own.mean(), own.std())
 

@@ -184,7 +184,7 @@ def test_stokes_flow_in_a_channel_is_poiseuilles():
 
 def test_a_large_elastic_beam_bends_as_a_slender_one_does():
     model = beam_model(10)
-    stiff, soft = model.evaluate({"m": np.zeros((2, *model.shapes["m"])) + [[0], [-1]]})[:, -1]
+    stiff, soft = model.evaluate({"m": np.outer([0, -1], np.ones(model.shapes["m"]))})[:, -1]
     # q L⁴ / 8 E I in plane strain, and the shear's q L² / 2 κ G A.
     assert stiff == pytest.approx(-0.01 * (4**4 * 12 / 8 / (8 / 3) + 4**2 * 0.6), rel=0.03)
     assert soft == pytest.approx(np.e * stiff)

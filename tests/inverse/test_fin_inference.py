@@ -132,10 +132,9 @@ forward.running.executors._WORTH_STARTING_SECONDS = 0
 fin = forward.ThermalFin(2)
 prior = inverse.Prior({k: inverse.LogUniform(0.1, 10) for k in fin.parameters})
 data = inverse.Observations({"post": 0.5, "fin1_left": 0.2}, noise=0.05)
-for sampler in inverse.HMC(), inverse.Emcee():
-    result = inverse.sample(inverse.Problem(fin, prior, data), sampler=sampler, seed=7)
-    print(hashlib.sha256(result.posterior["k1"].values.tobytes()).hexdigest())
+result = inverse.sample(inverse.Problem(fin, prior, data), seed=7)
+print(hashlib.sha256(result.posterior["k1"].values.tobytes()).hexdigest())
 """
-    alone = run_script(script, 1)
-    assert len(set(alone.split())) == 2
-    assert run_script(script, 2) == alone
+    # Emcee's draws are compared across processes by the tests of a killed run and of a cluster.
+    assert len(alone := run_script(script, 1).strip()) == 64
+    assert run_script(script, 2).strip() == alone

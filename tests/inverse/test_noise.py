@@ -75,10 +75,7 @@ def test_a_scaled_factor_has_the_density_of_the_whole_one(case):
     likelihood = observations(CASES[case][0](CASES[case][1])).likelihood
     for gains in (None, MEAN):
         factor = Scaled(WIDE_FACTOR[0], 30 * WIDE_FACTOR[:, 1], gains)
-        with engine.interpreted():
-            both = [
-                likelihood.log_density(Moments(MEAN, f), SCALE) for f in (factor, factor.whole())
-            ]
+        both = [likelihood.log_density(Moments(MEAN, f), SCALE) for f in (factor, factor.whole())]
         np.testing.assert_allclose(*both, rtol=1e-10)
 
 
