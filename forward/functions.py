@@ -31,7 +31,7 @@ class Moments(NamedTuple):
 
 
 class Scaled(NamedTuple):
-    """A factor whose shape is the same in every row. Whole, it would be `rank` times as large."""
+    """The emulator's kind of factor, which whole would be `rank` times as large."""
 
     shape: Tensor
     """(outputs, rank)"""

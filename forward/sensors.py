@@ -81,6 +81,8 @@ def along_line(what: str, grid: Array, at: float) -> tuple[NDArray[np.intp], Arr
     """The two entries of an ascending grid around a position, and their linear weights."""
     if not grid[0] <= at <= grid[-1]:
         raise ValueError(f"{what} at {at:g} lies outside the range {grid[0]:g} to {grid[-1]:g}.")
+    if len(grid) == 1:
+        return np.zeros(2, np.intp), np.array([1.0, 0.0])
     right = int(np.clip(np.searchsorted(grid, at), 1, len(grid) - 1))
     share = (at - grid[right - 1]) / (grid[right] - grid[right - 1])
     return np.array([right - 1, right]), np.array([1 - share, share])

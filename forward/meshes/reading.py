@@ -58,7 +58,7 @@ def read_mesh(path: Location, *, terrain: Location | None = None) -> Mesh:
     try:
         return Mesh(points[:, :2], np.vstack(parts), bed, zones=zones, tags=tags)
     except ValueError as error:
-        raise ValueError(f"{terrain or path}: {error}") from None
+        raise ValueError(f"{path}{f' with {terrain}' if terrain else ''}: {error}") from None
 
 
 def _by_meshio(path: Path) -> _Contents:
@@ -80,6 +80,8 @@ def _by_meshio(path: Path) -> _Contents:
         if own is not None:
             own = np.array([names.get((block.dim, int(n)), str(int(n))) for n in np.ravel(own)])
         if block.dim == 2:
+            if block.type not in _CORNERS:
+                raise ValueError(f"it has cells of the kind {block.type!r}")
             blocks.append((block.data[:, : _CORNERS[block.type]], own))
         elif block.dim == 1 and own is not None:
             for name in np.unique(own):

@@ -41,6 +41,8 @@ class Drivers:
         self.geometry = Geometry.of(mesh, self.kinds == scheme.WALL)
         self._cell_of = np.argsort(self.geometry.order)
         self._zones, self._mixing = _zones(mesh, manning), Hydrograph.of(mixing)
+        if any(len(each.times) > 1 for each in (self._mixing, *(z.value for z in self._zones))):
+            raise ValueError("manning and mixing cannot change in time; give numbers or names.")
         placed = (*self._zones, *self._inflows, *self._levels, *self._sources)
         scales = [each.value.scale for each in placed] + [self._mixing.scale]
         self.parameters = [name for name in scales if isinstance(name, str)]

@@ -56,7 +56,7 @@ class ShallowWater(Solver):
         tolerance: a run is steady when a round of 181 steps changes the depths by this share;
             or by ten times that, if more rounds do not help.
         batch: solve this many runs at once on the tensor engine. By default, as many as fit on
-            a GPU; without one, or with 0, each core solves one at a time.
+            a GPU, up to 256. Without one, with 0, or with an executor, runs are solved one by one.
     """
 
     def __init__(
@@ -157,7 +157,10 @@ class ShallowWater(Solver):
     def batch(self) -> int:
         """The runs that are solved at once, or 0."""
         if self._batch is None and may_have_gpu() and (device := engine.device()).is_gpu:
-            return device.rows(_BYTES_PER_CELL * len(self.mesh.areas), _MOST_AT_ONCE)
+            # The host holds every frame of every run in a batch.
+            cells, frames = len(self.mesh.areas), 1 if self.times is None else len(self.times)
+            kept = _MOST_STORED // (cells * frames * max(len(self.fields), 1))
+            return device.rows(_BYTES_PER_CELL * cells, min(_MOST_AT_ONCE, kept))
         return self._batch or 0
 
     @functools.cached_property

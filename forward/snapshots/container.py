@@ -116,11 +116,13 @@ class Snapshots:
             require_known([name], self.outputs, "runs' output", given_in="the observations")
             return self.outputs[name]
         require_known([sensor.field], self.fields, "runs' field", given_in=f"sensor {name!r}")
+        if (sensor.time is None) != (self.times is None):
+            raise ValueError(f"sensor {name!r} needs a time if the runs have times, and only then.")
         values = self.fields[sensor.field]
         row = sensor.row(name, values.shape[-1], self.points, self.cells)
         read = np.stack([values[run][..., row.indices] for run in range(len(self))]) @ row.data
-        if self.times is not None:
-            slots, shares = along_line(f"sensor {name!r}", self.times, sensor.time or 0)
+        if self.times is not None and sensor.time is not None:
+            slots, shares = along_line(f"sensor {name!r}", self.times, sensor.time)
             read = read[:, slots] @ shares
         return read + sensor.offset
 

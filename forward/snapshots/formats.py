@@ -106,10 +106,12 @@ def from_dataset(dataset: Any) -> FileRun:
 def _vtu(path: Path) -> FileRun:
     import meshio
 
-    mesh = meshio.vtu.read(path)
-    return FileRun(
-        _components(mesh.point_data, mesh.cell_data), None, *_geometry(mesh.points, mesh.cells)
-    )
+    return _steady(meshio.vtu.read(path))
+
+
+def _steady(mesh: Any) -> FileRun:
+    fields = _components(mesh.point_data, mesh.cell_data)
+    return FileRun(fields, None, *_geometry(mesh.points, mesh.cells))
 
 
 def _pvd(path: Path) -> FileRun:
@@ -122,10 +124,7 @@ def _xdmf(path: Path) -> FileRun:
     import meshio
 
     if ElementTree.parse(path).find(".//Grid[@CollectionType='Temporal']") is None:
-        mesh = meshio.xdmf.read(path)
-        return FileRun(
-            _components(mesh.point_data, mesh.cell_data), None, *_geometry(mesh.points, mesh.cells)
-        )
+        return _steady(meshio.xdmf.read(path))
     with meshio.xdmf.TimeSeriesReader(path) as reader:
         geometry, steps = _geometry(*reader.read_points_cells()), []
         # meshio reads only the last series in a file, and FEniCS writes one for each function.

@@ -53,8 +53,10 @@ def parsed(text: str, outputs: Sequence[str]) -> Any:
     if named:
         return named
     rows = [re.split(r"[\s,;|]+", line) for line in lines if line]
-    # A header that names the outputs says which column is which.
-    for header in rows[:-1]:
+    # A header that names the outputs says which column is which. NumPy writes it as a comment.
+    comments = [line.strip("# \t") for line in bare.splitlines() if line.lstrip().startswith("#")]
+    commented = (re.split(r"[\s,;|]+", line) for line in comments)
+    for header in rows[:-1] + [each for each in commented if rows and len(each) == len(rows[-1])]:
         titles = [spelling.get(cell) or spelling.get(cell.casefold()) for cell in header]
         if set(titles) >= set(outputs):
             cells = dict(zip(titles, rows[-1], strict=False))

@@ -7,11 +7,15 @@ _SIZES = {
     **dict.fromkeys(("m", "metre", "metres", "meter", "meters"), 1.0),
     **{"cm": 0.01, "mm": 0.001},
     **dict.fromkeys(("ft", "foot", "feet"), _FOOT),
-    **dict.fromkeys(("m3/s", "m³/s", "cumecs"), 1.0),
-    **dict.fromkeys(("cfs", "ft3/s", "ft³/s", "cubic feet per second"), _FOOT**3),
+    **dict.fromkeys(("m3/s", "m³/s", "m^3/s", "m**3/s", "cumecs"), 1.0),
+    **dict.fromkeys(
+        ("cfs", "ft3/s", "ft³/s", "ft^3/s", "ft**3/s", "cubic feet per second"), _FOOT**3
+    ),
 }
 _UNIT = "|".join(map(re.escape, sorted(_SIZES, key=len, reverse=True)))
-_IN_TITLE = re.compile(rf"(.*?)(?:\s*[(\[]\s*({_UNIT})\b[^()\[\]]*[)\]]|[,_ ]+({_UNIT}))", re.I)
+_IN_TITLE = re.compile(
+    rf"(.*?)(?:\s*[(\[]\s*({_UNIT})\b(?![/^*])[^()\[\]]*[)\]]|[,_ ]+({_UNIT}))", re.I
+)
 
 
 def without_unit(title: str) -> tuple[str, str]:

@@ -137,6 +137,8 @@ def _add_fields(
 ) -> None:
     report.times, steady = model.times, model.times is None
     for name in model.basis.sizes:
+        if name in model.outputs:
+            continue  # runs without fields have one for each output, which is reported already
         at = 0 if steady else slice(None), model.basis.columns(name)
         dims = ("time", f"{storable(name)}_place")[steady:]
         blocks = _field_draws(model, few, name, found.own, rng)

@@ -8,6 +8,7 @@ import numpy as np
 from forward import engine, progress
 from forward.arrays import Array, Batch
 from forward.engine import Tensor, tf
+from forward.functions import error_variance
 from surrogates.modal.model import PodModel
 from surrogates.protocol import Surrogate
 
@@ -51,7 +52,7 @@ def over(surrogate: Surrogate, batch: Batch) -> dict[str, Spreads]:
         terms = {}
         if surrogate.outputs:
             mean, factor = surrogate.moments(parameters)
-            own = 0 if factor is None else tf.reduce_sum(factor**2, axis=2)
+            own = 0 if factor is None else error_variance(factor)
             terms["outputs"] = _summed(roots, 0 * mean + own)
         if model:
             _, variance, deviations = model.coefficients(parameters, model.times)

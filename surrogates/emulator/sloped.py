@@ -66,8 +66,7 @@ class SlopedNetwork(Programmed, TensorModel):
         directions = np.linalg.eigh(flat.T @ flat)[1][:, -_MOST_DIRECTIONS:]
         modes = np.linalg.eigh(upright.T @ upright)[1][:, -_MOST_MODES:].T
         # Inputs get unit spread, and what the network must add about unit size.
-        spreads = np.linalg.eigh(np.atleast_2d(np.cov((x @ directions).T)))[0]
-        spread = np.sqrt(spreads.mean())
+        spread = np.sqrt((x @ directions).var(axis=0, ddof=1).mean())
         size = spread * np.sqrt((changes**2).sum(axis=2).mean()) + 1e-9
         weights = tuple(untrained(directions.shape[1], len(modes), rng))
         frame = x.mean(axis=0), runs.outputs.mean(axis=0), linear.T, directions / spread

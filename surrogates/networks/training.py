@@ -35,7 +35,7 @@ class Training:
         steps: at most; training stops early once the held-out error has stood for half of them.
         weight_decay: decoupled, as in AdamW.
         sparsity: an L1 penalty, which finds structure in few runs of many parameters. By default
-            it is 1.2 (inputs / samples)².
+            it is 1.2 (inputs / samples)², up to 0.003.
         adversarial: also train on inputs moved by this many of their sds, in the worst direction.
         activation: ``"gelu"``, ``"relu"``, ``"sigmoid"`` or ``"tanh"``.
         optimiser: ``"soap"``, ``"adam"``, ``"rmsprop"`` or ``"adadelta"``.

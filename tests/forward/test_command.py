@@ -131,3 +131,8 @@ def test_output_that_cannot_be_read_is_never_guessed(text):
 @given(st.floats(allow_nan=False, allow_infinity=False))
 def test_a_value_passes_through_a_template_and_the_reader_to_the_last_bit(value):
     assert parsed(filled("y = {{x}}", {"x": np.array(value)}), ["y"]) == {"y": value}
+
+
+def test_a_header_that_numpy_wrote_as_a_comment_says_which_column_is_which():
+    assert parsed("# b a\n9 9\n2.0 1.0\n", ["a", "b"]) == {"a": 1, "b": 2}
+    assert parsed("# first a and then b\n1 2\n", ["a", "b"]) == [1, 2]

@@ -62,6 +62,7 @@ def test_one_flood_has_one_likelihood_however_it_is_written(read, text, settings
     ("text", "settings", "message"),
     [
         ("t,A\n2023-01-01 00:00Z,1", {}, "does not state its unit"),
+        ("t,A (ft/s)\n2023-01-01 00:00Z,1", {}, "does not state its unit"),
         ("t,A (ft)\n2023-01-01 00:00Z,1", {"unit": "m"}, "says otherwise"),
         ("t,A_m\n2023-01-01 00:00,1", {}, "line 2.*has no time zone"),
         ("t,A_m\n01/02/2023 00:00,1", BERLIN, "Pass dayfirst"),
@@ -105,6 +106,10 @@ def test_agencies_files(shared_data, file, settings, count, first, value):
     frame = inverse.GaugeSeries.read(shared_data / "formats" / "gauges" / file, **settings).frame
     assert (frame.shape, frame.index[0]) == ((count, 1), pd.Timestamp(first))
     assert frame.iloc[0, 0] == pytest.approx(value)
+
+
+def test_cubic_feet_with_a_caret_are_not_feet(read):
+    assert read("t,Q (ft^3/s)\n2023-01-01 00:00Z,100").frame["Q"].item() == pytest.approx(2.83168)
 
 
 def test_marks_in_feet_with_a_gap(tmp_path):
