@@ -12,7 +12,7 @@ from forward.arrays import Array, columns
 from forward.names import listing, positions, require_known
 from forward.outcomes import Run, SolveFailed
 from forward.running.executors import Dispatcher, Executor
-from forward.running.pool import Lost
+from forward.running.pool import Lost, end_idle_workers
 from forward.running.runner import Runner
 from forward.snapshots.container import Snapshots
 from inverse.fields.expansion import on_weights
@@ -29,6 +29,8 @@ FIT = "log_likelihood"
 _LEVEL = 0.9
 _RISK = 0.01
 _BINS = 10
+# TensorFlow never frees a compiled program, and a simulation leaves about 30 MB of them.
+_PER_PROCESS = 40
 _MOST_FAILED = 0.05
 _FEWEST, _MOST = 20, 100_000
 
@@ -80,10 +82,14 @@ def check_calibration(
     settings = {"ess": 400, "executor": int(apart)} | settings
     task = functools.partial(_ranks, engine.Loaded(), problem, settings)
     jobs, found = list(zip(truths, outputs, data, seeds, strict=True)), {}
+    dispatcher = Dispatcher(task, executor)
+    share = _PER_PROCESS * dispatcher.workers
     with progress.bar("simulations", len(jobs), unit="posterior") as bar:
-        for index, outcome in Dispatcher(task, executor).as_finished(jobs):
-            found[index] = outcome
-            bar.update()
+        for start in range(0, len(jobs), share):
+            for index, outcome in dispatcher.as_finished(jobs[start : start + share]):
+                found[start + index] = outcome
+                bar.update()
+            end_idle_workers()
     failed = [each.reason for each in found.values() if isinstance(each, Lost)]
     done = [found[index] for index in sorted(found) if not isinstance(found[index], Lost)]
     if not done:

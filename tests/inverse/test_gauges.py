@@ -109,7 +109,7 @@ def test_agencies_files(shared_data, file, settings, count, first, value):
 
 
 def test_cubic_feet_with_a_caret_are_not_feet(read):
-    assert read("t,Q (ft^3/s)\n2023-01-01 00:00Z,100").frame["Q"].item() == pytest.approx(2.83168)
+    assert read("t,Q (ft^3/s)\n2023-01-01 00:00Z,100").frame["Q"].item() == pytest.approx(2.8316847)
 
 
 def test_marks_in_feet_with_a_gap(tmp_path):
