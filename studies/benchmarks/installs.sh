@@ -15,7 +15,7 @@ plain/bin/pip wheel -q --no-deps -w wheels ./clone
 for source in wheels/*.whl "git+file://$root"; do
     for environment in plain conda; do
         "$environment/bin/python" -m pip uninstall -qy retrodict 2>/dev/null
-        "$environment/bin/python" -m pip install -q "$source"
+        "$environment/bin/python" -m pip install -q --no-compile "$source"
     done
     plain/bin/python studies/own_executable.py --quick --out out
     plain/bin/python studies/river.py --quick --out out
