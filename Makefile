@@ -3,25 +3,23 @@ BIN := .conda/bin
 # DOLFINx compiles its forms with the C compiler of the environment.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: env demo test peers
+.PHONY: env demo test test-all peers
 
 env: .conda/installed
 
 demo: env
 	$(BIN)/python studies/thermal_fin.py --out out/thermal_fin
 
-# Two test processes fill two cores, and idle threads of theirs would only spin.
-test: export OMP_WAIT_POLICY = passive
-test: export OPENBLAS_NUM_THREADS = 1
-test: export TF_NUM_INTRAOP_THREADS = 1
-test: export TF_NUM_INTEROP_THREADS = 1
 test: .conda/installed-for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	RETRODICT_ENGINE=tensorflow $(BIN)/pytest -q -n 2 --dist worksteal
-	RETRODICT_ENGINE=jax $(BIN)/pytest -q -n 2 --dist worksteal -m both_engines
+	RETRODICT_ENGINE=tensorflow $(BIN)/pytest -q -n 2 --dist worksteal -m 'not thorough'
+	RETRODICT_ENGINE=jax $(BIN)/pytest -q -n 2 --dist worksteal -m 'both_engines and not thorough'
+
+test-all: test
+	RETRODICT_ENGINE=tensorflow $(BIN)/pytest -q -n 2 --dist worksteal -m thorough
 
 # The benchmarks' peers have pins of their own, so each gets an environment.
 peers: env

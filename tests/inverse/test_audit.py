@@ -26,6 +26,7 @@ def test_a_wrong_surrogate_fails_and_still_ends_in_the_right_posterior(family, s
     check_case(result, case)
 
 
+@pytest.mark.thorough
 def test_a_constant_bias_is_removed_without_giving_up_the_surrogate():
     case = LinearGaussian()
     result = inverse.sample(

@@ -33,7 +33,14 @@ def assert_reference(result):
     np.testing.assert_allclose(draws.std(axis=(0, 1)), fin_case.REFERENCE_SD, rtol=0.1)
 
 
-@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.both_engines), 1, 2, 3, 4])
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(0, marks=pytest.mark.both_engines),
+        1,
+        *(pytest.param(seed, marks=pytest.mark.thorough) for seed in (2, 3, 4)),
+    ],
+)
 def test_the_benchmark_under_default_settings(problem, factorisations, seed):
     result = inverse.sample(problem, seed=seed)
     assert_reference(result)
@@ -51,6 +58,7 @@ def test_exact_draws_cost_little_more_than_a_solve_each(problem, factorisations)
         assert_moments(draws, fin_case.REFERENCE_MEAN[j], fin_case.REFERENCE_SD[j])
 
 
+@pytest.mark.thorough
 def test_a_basis_trained_elsewhere_is_refined_at_the_posterior(problem):
     elsewhere = dict.fromkeys(problem.model.parameters, (5, 6))
     reduced = surrogates.greedy_basis(problem.model, elsewhere, size=2, seed=0)
@@ -123,6 +131,7 @@ def test_without_a_solver_the_verdict_is_unverified_or_a_refusal(fin):
         sample((0.05, 20), 2, exact=True)
 
 
+@pytest.mark.thorough
 def test_one_seed_gives_the_same_draws_in_fresh_processes_with_any_workers(run_script):
     script = """
 import hashlib, os, sys

@@ -16,6 +16,7 @@ def quadrature(model, grid, readings, noise):
     return mean, np.sqrt(np.average((grid - mean) ** 2, weights=weights))
 
 
+@pytest.mark.thorough
 def test_burgers_viscosity_matches_quadrature_on_the_full_model():
     # The study's test does the same for an ensemble under HMC.
     model = forward.Burgers(resolution=1)

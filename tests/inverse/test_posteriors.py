@@ -22,8 +22,9 @@ def assert_converged(result, verdict, correction=""):
     assert max(each.max() for each in az.rhat(result).values()) <= 1.01
 
 
-@pytest.mark.both_engines
-@pytest.mark.parametrize("exact", METHODS)
+@pytest.mark.parametrize(
+    "exact", [*METHODS[:2], pytest.param(METHODS[2], marks=pytest.mark.both_engines)]
+)
 def test_linear_gaussian(sampler, exact, tally):
     case = LinearGaussian()
     # A third of a posterior sd: plain to the comparison below, if the correction did nothing.

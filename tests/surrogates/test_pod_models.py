@@ -176,6 +176,7 @@ def test_leave_one_out_errors_match_refitting():
     assert sds[0, 0] ** 2 == pytest.approx(covariance[0, 0] - weights @ covariance[0, 1:])
 
 
+@pytest.mark.thorough
 def test_the_gp_beats_the_published_error_on_the_backward_facing_step(shared_data):
     folder = shared_data / "pod_snapshots" / "navier_stokes"
     runs = forward.Snapshots(

@@ -62,6 +62,7 @@ def test_an_inflow_is_followed_too():
     assert field_error(reduced, runs) < 0.005
 
 
+@pytest.mark.thorough
 def test_its_error_can_be_learnt(model):
     rough = surrogates.greedy_basis(model, RANGE, size=8, seed=0)
     runs = forward.sweep(model, {"viscosity": np.geomspace(*RANGE["viscosity"], 30)})
