@@ -3,6 +3,8 @@ BIN := .conda/bin
 # DOLFINx compiles its forms with the C compiler of the environment.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
+SLOW_ON_JAX := quantiles or inferred or kernels or mountain or curved or partly_undefined
+
 .PHONY: env demo test test-all peers
 
 env: .conda/installed
@@ -16,10 +18,11 @@ test: .conda/installed-for-tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	RETRODICT_ENGINE=tensorflow $(BIN)/pytest -q -n 2 --dist worksteal -m 'not thorough'
-	RETRODICT_ENGINE=jax $(BIN)/pytest -q -n 2 --dist worksteal -m 'both_engines and not thorough'
+	RETRODICT_ENGINE=jax $(BIN)/pytest -q -n 2 --dist worksteal -m both_engines -k 'not ($(SLOW_ON_JAX))'
 
 test-all: test
 	RETRODICT_ENGINE=tensorflow $(BIN)/pytest -q -n 2 --dist worksteal -m thorough
+	RETRODICT_ENGINE=jax $(BIN)/pytest -q -n 2 --dist worksteal -m both_engines -k '$(SLOW_ON_JAX)'
 
 # The benchmarks' peers have pins of their own, so each gets an environment.
 peers: env
