@@ -64,6 +64,7 @@ def test_no_code_is_left_out_and_no_link_is_broken(root):
 def test_every_public_name_is_in_the_reference_and_is_timed(root):
     written = runpy.run_path(str(root / "docs" / "write_api.py"))
     assert written["PAGE"].read_text("utf-8") == written["page"](), "run docs/write_api.py"
+    assert not re.search(r"<(module|function|class) ", written["page"]()), "differs by machine"
     assert not everything.missing()
 
 

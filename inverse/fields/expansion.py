@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from forward.adjoint import Differentiable, Linearised
 from forward.arrays import Array, Batch, columns, split
-from forward.engine import Tensor, tf
+from forward.engine import Tensor
 from forward.functions import Moments, TensorFunction, TensorModel
 from forward.model import Solver, domain_of, shapes_of
 from forward.outcomes import Run
@@ -33,11 +31,9 @@ class Expansion:
     def unknowns(self) -> tuple[str, ...]:
         return tuple(weights_name(name) if name in self.fields else name for name in self.names)
 
-    def __call__(self, unknowns: Mapping[str, Tensor], xp: Any = np) -> dict[str, Tensor]:
+    def __call__(self, unknowns: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {
-            name: self.fields[name].expand(unknowns[own], xp)
-            if name in self.fields
-            else unknowns[own]
+            name: self.fields[name].expand(unknowns[own]) if name in self.fields else unknowns[own]
             for name, own in zip(self.names, self.unknowns, strict=True)
         }
 
@@ -65,7 +61,7 @@ class _Surrogate(TensorModel):
         self.bounds = getattr(surrogate, "bounds", {})
 
     def moments(self, parameters: Mapping[str, Tensor]) -> Moments:
-        return self.surrogate.moments(self.expansion(parameters, tf))
+        return self.surrogate.moments(self.expansion(parameters))
 
 
 class _Solver(Solver):

@@ -91,9 +91,9 @@ class GaussianField:
         """At each node, after the cut."""
         return np.sqrt(np.einsum("mn,mn->n", self.basis, self.basis))
 
-    def expand(self, weights: Tensor, xp: Any = np) -> Tensor:
-        """The field for the modes' weights along the last axis, in NumPy or the engine's ``tf``."""
-        return self.mean + xp.matmul(weights, self.basis)
+    def expand(self, weights: Tensor) -> Tensor:
+        """The field for the modes' weights along the last axis of an array or a tensor."""
+        return weights @ self.basis + self.mean
 
 
 def _require_valid(nodes: Nodes, positive: dict[str, float], modes: Any, variance: float) -> None:
