@@ -8,6 +8,7 @@ import contextlib
 import contextvars
 import functools
 import gc
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from forward import progress
 from forward.arrays import Array
 from forward.device import Device
 
@@ -26,7 +28,12 @@ type Tensor = Any
 BLOCK = 64
 _LARGE_BLOCK = 1024
 _GPU_BLOCKS = 4096, 65_536
-_USUAL_ROW_BYTES = 2**18
+_USUAL_ROW_BYTES, _PADDED_ENTRIES = 2**18, 2**17
+# On a CPU this compiles a quarter sooner, into code that is as fast.
+_QUICK_COMPILATION = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"
+# TensorFlow never frees what XLA has compiled. This many programs hold about 5 GB.
+_MOST_PROGRAMS = 400
+_programs = itertools.count()
 
 
 @functools.cache
@@ -59,6 +66,7 @@ def _import_tensorflow() -> SimpleNamespace:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILATION)
     if cache := os.environ.get("RETRODICT_CACHE"):
         flag = f'--tf_xla_persistent_cache_directory="{Path(cache).expanduser()}"'
         os.environ["TF_XLA_FLAGS"] = f"{flag} {os.environ.get('TF_XLA_FLAGS', '')}"
@@ -172,8 +180,26 @@ def compiled(function: Callable[..., Any], *, calls_host: bool = False) -> Calla
     if name() == "jax":
         program = _modules().jax.jit(function)
     else:
-        program = tf.function(function, jit_compile=not calls_host, autograph=False)
+        program = tf.function(function, jit_compile=not calls_host and _room(), autograph=False)
     return lambda *arguments: _map(np.asarray, program(*arguments))
+
+
+def _room() -> bool:
+    if (count := next(_programs)) == _MOST_PROGRAMS:
+        progress.say(
+            "TensorFlow never frees compiled programs, so this process goes on without XLA, which "
+            "can be slower. A new process starts afresh, and RETRODICT_ENGINE=jax has no such limit."
+        )
+    return count < _MOST_PROGRAMS
+
+
+def eagerly(function: Callable[[Array], Tensor], rows: Array) -> Array:
+    """Run a few operations that treat each row alone, without a program of their own."""
+    length = len(rows)
+    if name() == "jax":  # which compiles each operation for each shape
+        usual = min(2 * _LARGE_BLOCK, _PADDED_ENTRIES // rows.shape[1])
+        rows = np.resize(rows, (max(length, usual), rows.shape[1]))
+    return np.asarray(function(rows))[:length]
 
 
 def resident(arrays: Any) -> Any:

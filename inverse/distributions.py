@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from forward import engine
 from forward.arrays import Array
 from forward.engine import Tensor, tf, tfp
 
@@ -83,10 +84,10 @@ class Marginal:
         return tf.exp(values) if self._of_logarithm else values, log_density
 
     def _unbounded(self, levels: Array) -> Array:
-        return np.asarray(self._bijector.inverse(self._quantile(levels)))
+        return engine.eagerly(self._bijector.inverse, self._quantile(levels))
 
     def _quantile(self, levels: Array) -> Array:
-        return np.asarray(self.distribution.quantile(levels))
+        return engine.eagerly(self.distribution.quantile, levels)
 
     def _physical(self, values: Array) -> Array:
         return np.exp(values) if self._of_logarithm else values

@@ -112,8 +112,9 @@ class TensorTarget(Target):
         def with_arrays(arrays: Any, *arguments: Any) -> Any:
             return function(functools.partial(self._log_density, arrays), *arguments)
 
-        program = self._programs.setdefault(function, engine.compiled(with_arrays))
-        return functools.partial(program, self._arrays)
+        if function not in self._programs:
+            self._programs[function] = engine.compiled(with_arrays)
+        return functools.partial(self._programs[function], self._arrays)
 
     def widen_for(self, ess: float) -> None:
         """On a GPU, take as many chains as fit, while each still yields several effective draws."""

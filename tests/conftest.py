@@ -1,3 +1,5 @@
+import math
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -7,11 +9,22 @@ from harness import Tally
 from hypothesis import settings
 
 import forward
+from forward import engine
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
+# All tests get XLA, however many came before. In fewer pieces, its programs fit one process.
+engine._MOST_PROGRAMS = math.inf
+os.environ["XLA_FLAGS"] = f"{engine._QUICK_COMPILATION} --xla_cpu_parallel_codegen_split_count=2"
+
 ROOT = Path(__file__).parents[1]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call():
+    del os.environ["PYTEST_CURRENT_TEST"]  # a changed environment would restart every worker
+    return (yield)
 
 
 @pytest.fixture(scope="session")

@@ -6,12 +6,12 @@ import subprocess
 import sys
 
 import everything
+import matplotlib.pyplot as plt
 import pytest
 import xarray as xr
 from posteriors import assert_moments
 
 PRINTED = {
-    "README.md": "ess_bulk",
     "docs/tutorial.md": "ess_bulk",
     "docs/snapshots.md": "ess_bulk",
     "docs/function.md": "ess_bulk",
@@ -29,10 +29,30 @@ def code_of(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
 
 
-@pytest.mark.parametrize("page", PRINTED)
-def test_the_code_on_a_page_runs(page, root, run_script, tmp_path):
+@pytest.fixture
+def run_main(root, tmp_path, monkeypatch):
+    """Runs a script in this process, which spares it the seconds that TensorFlow takes to load."""
     shutil.copytree(root / "studies", tmp_path / "studies")
-    assert PRINTED[page] in run_script(code_of(root / page))
+    monkeypatch.chdir(tmp_path)
+
+    def run(script, *arguments):
+        monkeypatch.setattr(sys, "argv", [*map(str, (script, *arguments))])
+        runpy.run_path(str(script), run_name="__main__")
+
+    yield run
+    plt.close("all")
+
+
+@pytest.mark.parametrize("page", PRINTED)
+def test_the_code_on_a_page_runs(page, root, run_main, tmp_path, capfd):
+    (tmp_path / "page.py").write_text(code_of(root / page), "utf-8")
+    run_main(tmp_path / "page.py")
+    assert PRINTED[page] in capfd.readouterr().out
+
+
+def test_the_readmes_script_runs_in_a_fresh_process(root, run_script, tmp_path):
+    shutil.copytree(root / "studies", tmp_path / "studies")
+    assert "ess_bulk" in run_script(code_of(root / "README.md"))
 
 
 def test_the_servers_page_runs(root, run_script):
@@ -54,7 +74,7 @@ def test_no_code_is_left_out_and_no_link_is_broken(root):
     for page in [root / "README.md", *root.glob("docs/*.md")]:
         text, name = page.read_text("utf-8"), page.relative_to(root).as_posix()
         assert set(re.findall(r"```(\w+)", text)) <= {"python", "sh"}, name
-        assert not code_of(page) or name in [*PRINTED, "docs/umbridge.md"]
+        assert not code_of(page) or name in [*PRINTED, "README.md", "docs/umbridge.md"]
         for file, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", text):
             titles = re.findall(r"(?m)^#+ (.*)", (page.parent / file).read_text("utf-8"))
             anchors = ["", *(re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles)]
@@ -69,10 +89,9 @@ def test_every_public_name_is_in_the_reference_and_is_timed(root):
 
 
 @pytest.fixture
-def study(root, tmp_path):
-    def run(name, *arguments):
-        command = [sys.executable, root / "studies" / f"{name}.py", "--quick", "--out", tmp_path]
-        subprocess.run([*command, *arguments], check=True, timeout=600)
+def study(root, run_main, tmp_path):
+    def run(name):
+        run_main(root / "studies" / f"{name}.py", "--quick", "--out", tmp_path)
         return xr.load_datatree(tmp_path / "result.nc"), {p.stem for p in tmp_path.glob("*.png")}
 
     return run

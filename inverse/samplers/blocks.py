@@ -1,7 +1,7 @@
 """Several steps of all chains as one program, in which nothing returns to the host.
 
-A block is a list of stages. Each is a trajectory of TFP's HMC kernel and a Metropolis test. A jump
-is a trajectory of length zero from a proposed point, so the model is compiled only once.
+A block is a list of stages. Each is a leapfrog trajectory and a Metropolis test. A jump is a
+trajectory of length zero from a proposed point, so the model is compiled only once.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forward import engine
 from forward.arrays import Array, Indices
 from forward.engine import Tensor, tf, tfp
 from inverse.samplers.mixture import Components, Mixture
@@ -24,13 +23,12 @@ class Plan(NamedTuple):
 
     stages: Tensor
     """How many are used."""
-    starts: Tensor
-    """Of the stages whose step size is zero."""
+    draws: Tensor
+    """The momenta; or where the step size is zero, the points that are proposed."""
     step_sizes: Tensor
     leapfrogs: Tensor
     thresholds: Tensor
     """The logarithms of uniform numbers, which the acceptance ratios must pass."""
-    seeds: Tensor
 
     @classmethod
     def of(
@@ -47,54 +45,55 @@ class Plan(NamedTuple):
         """
         stages = 1 + len(leapfrogs) * (3 if jumps else 1)
         moves = np.arange(2, stages, 3) if jumps else np.arange(1, stages)
-        starts, (sizes, thresholds) = np.zeros((_STAGES, *z.shape)), np.zeros((2, _STAGES, len(z)))
+        draws, (sizes, thresholds) = np.zeros((_STAGES, *z.shape)), np.zeros((2, _STAGES, len(z)))
         lengths = np.ones(_STAGES, np.int32)
-        starts[0], sizes[moves], lengths[moves] = z, step_sizes, leapfrogs
+        draws[0], sizes[moves], lengths[moves] = z, step_sizes, leapfrogs
+        draws[moves] = rng.standard_normal((len(moves), *z.shape))
         if jumps:
             at = np.concatenate([moves - 1, moves + 1])
-            starts[at] = jumps.draw(len(at) * len(z), rng).reshape(-1, *z.shape)
+            draws[at] = jumps.draw(len(at) * len(z), rng).reshape(-1, *z.shape)
         thresholds[:stages] = -rng.exponential(size=(stages, len(z)))
-        seeds = engine.seed(rng, _STAGES)
-        return cls(np.array(stages, np.int32), starts, sizes, lengths, thresholds, seeds), moves
+        return cls(np.array(stages, np.int32), draws, sizes, lengths, thresholds), moves
 
 
 def run_block(
     log_density: Callable[[Tensor], Tensor], plan: Plan, metric: Tensor, proposal: Components
 ) -> tuple[Tensor, Tensor, Tensor]:
     """After each stage: the coordinates, the log acceptance ratio, and the whitened gradient."""
-    origin = tf.zeros_like(plan.starts[0])
-    kernel = tfp.mcmc.UncalibratedHamiltonianMonteCarlo
-    # TFP's own way to fill in a first state would compile the model a second time.
-    blank = kernel(lambda x: 0 * x[:, 0], np.float64(1), 1).bootstrap_results(origin)
 
     def stage(
         index: Tensor, z: Tensor, density: Tensor, gradient: Tensor, *record: Tensor
     ) -> Tensor:
-        start, size, leapfrogs, threshold, seed = (tf.gather(each, index) for each in plan[1:])
-        is_jump = tf.equal(size[0], 0)
-        start = tf.where(is_jump, start, z)
+        drawn, size, leapfrogs, threshold = (tf.gather(each, index) for each in plan[1:])
+        is_jump, size = tf.equal(size[0], 0), size[:, None]
 
-        def position(offset: Tensor) -> Tensor:
-            return start + tf.matmul(offset, metric, transpose_b=True)
+        def leapfrog(done: Tensor, x: Tensor, momentum: Tensor, _: Tensor, slope: Tensor) -> Tensor:
+            momentum += size / 2 * slope
+            x += tf.matmul(size * momentum, metric, transpose_b=True)
+            height, slope = tfp.math.value_and_gradient(log_density, x)
+            slope = tf.matmul(slope, metric)
+            return done + 1, x, momentum + size / 2 * slope, height, slope
 
-        before = blank._replace(grads_target_log_prob=[tf.where(is_jump, origin, gradient)])
-        trajectory = kernel(lambda x: log_density(position(x)), size[:, None], leapfrogs)
-        offset, after = trajectory.one_step(origin, before, seed=seed)
-        end = position(offset)
-        back, forth = (tf.reduce_logsumexp(proposal.at(x, tf)[0], axis=0) for x in (z, end))
-        correction = tf.where(is_jump, back - forth, after.log_acceptance_correction)
-        log_ratio = after.target_log_prob - density + correction
+        # A gradient that is undefined at z must not spoil the jump away from there.
+        start = tf.where(is_jump, drawn, z), drawn, density, tf.where(is_jump, drawn, gradient)
+        _, end, momentum, height, slope = tf.while_loop(
+            lambda done, *_: done < leapfrogs, leapfrog, (np.int32(0), *start)
+        )
+        both = tf.reduce_logsumexp(proposal.at(tf.concat([z, end], axis=0), tf)[0], axis=0)
+        back, forth = both[: z.shape[0]], both[z.shape[0] :]
+        kinetic = tf.reduce_sum(drawn**2 - momentum**2, axis=1) / 2
+        log_ratio = height - density + tf.where(is_jump, back - forth, kinetic)
         kept = log_ratio > threshold
-        z = tf.where(kept[:, None], end, z)
-        gradient = tf.where(kept[:, None], after.grads_target_log_prob[0], gradient)
+        z, gradient = tf.where(kept[:, None], end, z), tf.where(kept[:, None], slope, gradient)
         written = (
             tf.tensor_scatter_nd_update(rows, index[None, None], row[None])
             for rows, row in zip(record, (z, log_ratio, gradient), strict=True)
         )
-        return index + 1, z, tf.where(kept, after.target_log_prob, density), gradient, *written
+        return index + 1, z, tf.where(kept, height, density), gradient, *written
 
-    first = np.int32(0), plan.starts[0], origin[:, 0] - np.inf, origin
-    record = map(tf.zeros_like, (plan.starts, plan.thresholds, plan.starts))
+    origin = tf.zeros_like(plan.draws[0])
+    first = np.int32(0), plan.draws[0], origin[:, 0] - np.inf, origin
+    record = map(tf.zeros_like, (plan.draws, plan.thresholds, plan.draws))
     *_, path, log_ratios, gradients = tf.while_loop(
         lambda index, *_: index < plan.stages, stage, (*first, *record)
     )
