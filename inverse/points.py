@@ -1,7 +1,7 @@
 """Points of a posterior, with everything that has been computed at them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,15 +34,21 @@ class Points:
         total = self.log_prior + temperature * self.log_likelihood
         return np.where(np.isfinite(total), total, -np.inf)
 
+    @property
+    def bare(self) -> "Points":
+        """Without the outputs, which can be far larger than the rest."""
+        nothing = np.empty((len(self), 0))
+        return replace(self, outputs=nothing, error=nothing)
+
     def replaced(self, rows: Indices | Mask, others: "Points") -> "Points":
         """A copy with `others` at these rows."""
 
-        def replace(own: Array, new: Array) -> Array:
+        def mixed(own: Array, new: Array) -> Array:
             copy = own.copy()
             copy[rows] = new
             return copy
 
-        return Points.combine(replace, self, others)
+        return Points.combine(mixed, self, others)
 
     @staticmethod
     def combine(function: Callable[..., Array], *groups: "Points") -> "Points":

@@ -36,7 +36,8 @@ def main() -> None:
     draw_convergence(fin, prior, runs, test, sizes).savefig(out / "basis_size.png", dpi=150)
 
     rom = surrogates.greedy_basis(fin, prior.bounds(), size=SIZE, seed=0)
-    fast = surrogates.learn_error(rom, runs, trials=0 if quick else 20, seed=3, store=out / "store")
+    effort = {"training": surrogates.Training(steps=3000)} if quick else {"trials": 20}
+    fast = surrogates.learn_error(rom, runs, seed=3, store=out / "store", **effort)
     draw_errors(rom, fast, test).savefig(out / "predicted_error.png", dpi=150)
     if fast.search:
         fast.search.plot_convergence().savefig(out / "tuning.png", dpi=150)

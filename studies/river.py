@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="a coarse mesh, and no BNN")
     options = parser.parse_args()
     out, quick = options.out, options.quick
-    resolution, count = (1, 40) if quick else (options.resolution, 180)
+    resolution, count, tests = (1, 24, 6) if quick else (options.resolution, 180, 20)
     training = surrogates.Training(steps=500, depth=2) if quick else None
     kinds = {"ensemble": surrogates.pod_ensemble, "bnn": surrogates.pod_bnn}
     if quick:
@@ -38,7 +38,7 @@ def main() -> None:
 
     prior, model = inverse.Prior({"Q": DISCHARGE}), river_case.steady(resolution, manning=0.03)
     runs, test = (
-        forward.sweep(model, prior.draw(n, seed=n), store=out / "discharge") for n in (count, 20)
+        forward.sweep(model, prior.draw(n, seed=n), store=out / "discharge") for n in (count, tests)
     )
     for kind, train in kinds.items():
         surrogate = train(runs, seed=0, training=training)

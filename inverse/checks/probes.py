@@ -40,7 +40,7 @@ def choose_probes(
     problem = target.problem
     tempered = Points.join(ladder.stages[1:])
     inflation = 1 + 1.5 / np.sqrt(problem.unknowns.dimension)
-    around = target.evaluate(mixture.draw(_CANDIDATES, rng, inflation))
+    around = target.evaluate(mixture.draw(_CANDIDATES, rng, inflation)).bare
     # No probe may leave the parameters' range: a limit is reached in floating point.
     around = around[around.log_prior > min(s.log_prior.min() for s in ladder.stages) - 5]
 
@@ -85,11 +85,14 @@ def _errors_in_sds(target: Target, points: Points) -> Array:
 def allowed_by_band(target: Target, candidates: Points, posterior: Points) -> Points:
     """The unlikely candidates that would be likely if the surrogate erred towards the data."""
     level = np.quantile(posterior.log_likelihood, 0.01)
-    unlikely = candidates[(candidates.log_likelihood < level) & candidates.error.any(axis=1)]
-    if not len(unlikely):
-        return unlikely
-    mean, reach = unlikely.outputs[:, target.observed], BAND * unlikely.error[:, target.observed]
-    hopeful = np.clip(target.problem.observations.values, mean - reach, mean + reach)
-    return unlikely[
-        target.problem.score(unlikely.values, hopeful) > np.median(posterior.log_likelihood)
-    ]
+    unlikely = candidates[candidates.log_likelihood < level]
+    # Tempering repeats its points, and only a few of them at a time can have their outputs.
+    distinct, repeats = np.unique(unlikely.z, axis=0, return_inverse=True)
+    hopes = np.full(len(distinct), -np.inf)
+    for start in range(0, len(distinct), _CANDIDATES):
+        points = target.evaluate(distinct[start : start + _CANDIDATES])
+        mean, reach = points.outputs[:, target.observed], BAND * points.error[:, target.observed]
+        hopeful = np.clip(target.problem.observations.values, mean - reach, mean + reach)
+        scores = target.problem.score(points.values, hopeful)
+        hopes[start : start + _CANDIDATES] = np.where(points.error.any(axis=1), scores, -np.inf)
+    return unlikely[hopes[repeats] > np.median(posterior.log_likelihood)]

@@ -108,7 +108,8 @@ class Peaks:
             stages = [
                 target.evaluate(points.z + share * (prior - points.z)) for share in (1, 0.3, 0.1)
             ]
-        return Ladder([*stages, points], np.logaddexp.reduce(self.log_masses), self.mixture)
+        stages = [each.bare for each in (*stages, points)]
+        return Ladder(stages, points, np.logaddexp.reduce(self.log_masses), self.mixture)
 
 
 def _inverse_factor(precision: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -57,8 +56,7 @@ class Chains:
                 self.kernel, self.points = self.kernel.tuned(self.points, self.mixture, rng)
                 steps = []
                 for points, stats in self._steps(window):
-                    nothing = np.empty((count, 0))  # the outputs can be far larger than the rest
-                    steps.append((replace(points, outputs=nothing, error=nothing), stats))
+                    steps.append((points.bare, stats))
                     bar.update()
                 pilot = Draws.from_steps(target, steps)
                 if index >= bool(guide) * len(_SHORT_WINDOWS) and pilot.ess >= enough:

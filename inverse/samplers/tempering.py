@@ -22,14 +22,12 @@ class Ladder:
     """Sets of points from the prior to the posterior: tempered particles, or what a guide gives."""
 
     stages: list[Points]
+    """Each is `Points.bare`."""
+    posterior: Points
+    """The last stage, with its outputs."""
     log_evidence: float
     guide: Mixture | None = None
     """The fit that the last stage was drawn from, where it was not tempered."""
-
-    @property
-    def posterior(self) -> Points:
-        """The last stage."""
-        return self.stages[-1]
 
 
 def temper(target: Target, rng: np.random.Generator, *, rough: bool = False) -> Ladder:
@@ -41,7 +39,7 @@ def temper(target: Target, rng: np.random.Generator, *, rough: bool = False) -> 
             f"the likelihood is zero or undefined at all {count} draws of the prior. Check that "
             "the model's outputs are finite there, and positive under log-normal noise."
         )
-    stages, temperature, log_evidence, step = [points], 0.0, 0.0, 0.5
+    stages, temperature, log_evidence, step = [points.bare], 0.0, 0.0, 0.5
     with progress.bar("tempering", None, unit="stage") as bar:
         while temperature < 1:
             if len(stages) > _MAX_STAGES:
@@ -57,9 +55,9 @@ def temper(target: Target, rng: np.random.Generator, *, rough: bool = False) -> 
             log_evidence += np.logaddexp.reduce(rise * log_likelihood) - np.log(count)
             points = points[resample(rise * log_likelihood, count, rng)]
             points, step = _refresh(target, points, temperature, step, rng)
-            stages.append(points)
+            stages.append(points.bare)
             bar.update()
-    return Ladder(stages, log_evidence)
+    return Ladder(stages, points, log_evidence)
 
 
 def _rise(log_likelihood: Array, most: float) -> float:

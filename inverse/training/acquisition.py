@@ -32,8 +32,9 @@ class Candidates:
         self._target, self._inputs, self._rng, posterior = target, inputs, rng, ladder.posterior
         inflation = 1 + (_RIM_INFLATION - 1) * math.sqrt(2 / max(posterior.z.shape[1], 2))
         z = Mixture.fit(posterior.z, rng).draw(max(_POOL, 2 * count), rng, inflation)
-        around, floor = target.evaluate(z), np.quantile(posterior.log_density(), 0.002) - _RIM_DEPTH
-        self._plausible = Points.join([posterior, around[around.log_density() > floor]])
+        around = target.evaluate(z).bare
+        floor = np.quantile(posterior.log_density(), 0.002) - _RIM_DEPTH
+        self._plausible = Points.join([posterior.bare, around[around.log_density() > floor]])
         self._tempered = Points.join(ladder.stages[len(ladder.stages) // 2 :])
         everywhere = Points.join(ladder.stages)
         self._elsewhere = everywhere[everywhere.log_density() < floor]
@@ -100,12 +101,11 @@ class Candidates:
 
     def _doubtful(self, points: Points, count: int) -> Indices:
         """A random choice that leans towards a large stated error."""
-        errors = (
-            np.linalg.norm(points.error / (points.error.mean(axis=0) + 1e-300), axis=1)
-            if count
-            else np.empty(0)
-        )
-        return np.argsort(-np.log(errors + 1e-300) - self._rng.gumbel(size=len(errors)) / 2)[:count]
+        if not count:
+            return np.arange(0)
+        error = self._target.evaluate(points.z).error
+        sizes = np.linalg.norm(error / (error.mean(axis=0) + 1e-300), axis=1)
+        return np.argsort(-np.log(sizes + 1e-300) - self._rng.gumbel(size=len(sizes)) / 2)[:count]
 
 
 def _most_informative(covariance: Array, turns: Sequence[tuple[Indices, int]]) -> list[int]:

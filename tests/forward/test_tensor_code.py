@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -24,6 +26,21 @@ def test_batched_solves_match_lapack_whatever_the_scaling(size, decades, seed):
     np.testing.assert_allclose(solution.T * scales, expected, rtol=1e-8, atol=1e-10)
     expected = np.linalg.slogdet(plain)[1] + 2 * np.log(scales).sum()
     np.testing.assert_allclose(log_determinant, expected, atol=1e-8)
+
+
+def test_tensorflow_goes_on_without_xla_before_its_programs_fill_the_memory(monkeypatch, capsys):
+    if engine.name() == "jax":
+        pytest.skip("JAX frees its programs")
+    monkeypatch.setattr(engine, "_MOST_PROGRAMS", 1)
+    monkeypatch.setattr(engine, "_programs", itertools.count())
+
+    def beyond_xla(x):
+        return engine.on_host(lambda x: [2 * x], x, [()])[0]
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match="XLA"):
+        engine.compiled(beyond_xla)(np.array(1.0))
+    assert [engine.compiled(beyond_xla)(np.array(x)) for x in (1.0, 2.0)] == [2, 4]
+    assert capsys.readouterr().err.count("goes on without XLA") == 1
 
 
 def test_batched_solves_have_the_right_derivative():
