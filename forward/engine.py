@@ -188,7 +188,7 @@ def _room() -> bool:
     if (count := next(_programs)) == _MOST_PROGRAMS:
         progress.say(
             "TensorFlow never frees compiled programs, so this process goes on without XLA, which "
-            "can be slower. A new process starts afresh, and RETRODICT_ENGINE=jax has no such limit."
+            "can be slower. Start a new process, or set RETRODICT_ENGINE=jax."
         )
     return count < _MOST_PROGRAMS
 

@@ -31,7 +31,7 @@ def main() -> None:
     )
     data = inverse.Observations(dict(zip(model.outputs, readings, strict=True)), noise=NOISE)
 
-    grid = np.linspace(*RANGE, 91 if options.quick else 181)
+    grid = np.linspace(*RANGE, 46 if options.quick else 181)
     density = np.exp(
         -0.5 * (((model.evaluate({"viscosity": grid}) - readings) / NOISE) ** 2).sum(axis=1)
     )

@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="a coarse mesh, and no BNN")
     options = parser.parse_args()
     out, quick = options.out, options.quick
-    resolution, count, tests = (1, 24, 6) if quick else (options.resolution, 180, 20)
+    resolution, count, tests = (1, 40, 6) if quick else (options.resolution, 180, 20)
     training = surrogates.Training(steps=500, depth=2) if quick else None
     kinds = {"ensemble": surrogates.pod_ensemble, "bnn": surrogates.pod_bnn}
     if quick:

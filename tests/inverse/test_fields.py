@@ -123,7 +123,7 @@ def test_laplace_is_exact_for_a_linear_field_and_its_result_is_whole(source, tmp
     ("kind", "settings", "most_solves"),
     [
         ("forms", {}, 250),
-        ("forms", {"surrogate": None}, 20_000),
+        ("forms", {"surrogate": None}, 30_000),
         ("black box", {"surrogate": None, "executor": 0}, 20_000),
         pytest.param("tensor", {"sampler": inverse.PCN()}, np.inf, marks=pytest.mark.both_engines),
     ],

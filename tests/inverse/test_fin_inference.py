@@ -95,7 +95,7 @@ def test_data_that_nothing_fits_are_reported_as_a_misfit(fin, capsys):
     prior = inverse.Prior({k: inverse.LogUniform(0.1, 10) for k in fin.parameters})
     data = inverse.Observations(fin_case.OBSERVED | {"fin3_left": 0.4, "post": 0.5}, noise=0.005)
     with pytest.warns(inverse.MisfitWarning, match="misses 'fin3_left' by"):
-        result = inverse.sample(inverse.Problem(fin, prior, data), sampler=inverse.Emcee(), seed=0)
+        result = inverse.sample(inverse.Problem(fin, prior, data), seed=0)
     assert result.attrs["misfit"] in capsys.readouterr().err
 
 
