@@ -32,6 +32,8 @@ class Marks:
             columns.append({mark: factor * value for mark, value in table[titles[0]].items()})
         x, y, levels = columns
         levels = {mark: level for mark, level in levels.items() if not np.isnan(level)}
+        if not levels:
+            raise ValueError(f"{path} has no number in its column {titles[0]!r}; fill it in.")
         for mark in levels:
             if _SUMMARY.fullmatch(mark):
                 raise ValueError(f"{path} has a row {mark!r}, which is no mark; remove it.")

@@ -127,6 +127,12 @@ def test_a_row_that_is_no_mark_is_named(tmp_path, row, message):
         inverse.Marks.read(tmp_path / "marks.csv")
 
 
+def test_marks_without_any_level_are_refused(tmp_path):
+    (tmp_path / "marks.csv").write_text("name,x,y,Level\nA,1,2,\nB,3,4,\n")
+    with pytest.raises(ValueError, match="no number in its column 'Level'"):
+        inverse.Marks.read(tmp_path / "marks.csv")
+
+
 def test_events_are_joined_with_independent_errors():
     covariance = inverse.correlated([(0, 0), (3, 4)], sd=2, length=5, independent=1)
     np.testing.assert_allclose(covariance, [[5, 4 / np.e], [4 / np.e, 5]])
