@@ -27,7 +27,8 @@ test-all: test
 # The benchmarks' peers have pins of their own, so each gets an environment.
 peers: env
 	$(BIN)/python -m venv --system-site-packages .peers/tinyda
-	.peers/tinyda/bin/pip install -q --no-warn-conflicts tinyda ray 'scipy<1.13' 'matplotlib<3.10' 'pandas<3' 'xarray<2025'
+	.peers/tinyda/bin/pip install -q ray
+	.peers/tinyda/bin/pip install -q --no-deps tinyda  # its pins bring NumPy 1, and our solver needs 2
 	$(BIN)/python -m venv .peers/numpyro
 	.peers/numpyro/bin/pip install -q numpyro blackjax optax scipy
 	$(BIN)/python -m venv --system-site-packages .peers/cuqipy

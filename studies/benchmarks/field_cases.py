@@ -66,4 +66,5 @@ if __name__ == "__main__":
     factorisations = count_factorisations()
     result = inverse.sample(diffusion(), seed=int(sys.argv[1]))
     case = {"basis": result["fields/g/basis"], "measured": result.observed_data["observed"]}
+    case["seconds"] = result.attrs["seconds"]
     np.savez(sys.argv[2], draws=result.posterior["g_modes"], solves=len(factorisations), **case)

@@ -60,7 +60,10 @@ def diffusion(options: argparse.Namespace) -> None:
         command = [sys.executable, HERE / "field_cases.py", str(seed), out]
         _, seconds = timed(lambda c=command: subprocess.run(c, check=True, capture_output=True))
         ours = dict(np.load(out))
-        print(f"retrodict: ESS {ess(ours['draws']):.0f}, {ours['solves']} solves, {seconds:.1f} s")
+        print(
+            f"retrodict: ESS {ess(ours['draws']):.0f}, {ours['solves']} solves, {seconds:.1f} s, "
+            f"of which {ours['seconds']:.1f} in sample"
+        )
     files = [options.scratch / f"{seed}.npz" for seed in (0, 1)]
     commands = [
         peer("cuqipy", "peer_cuqipy.py", out, seed, 1500, f) for seed, f in enumerate(files)
