@@ -29,7 +29,7 @@ BLOCK = 64
 _LARGE_BLOCK = 1024
 _GPU_BLOCKS = 4096, 65_536
 _USUAL_ROW_BYTES, _PADDED_ENTRIES = 2**18, 2**17
-# On a CPU this compiles a quarter sooner, into code that is as fast.
+# On a CPU this compiles a quarter sooner, which suits short runs. Its code can be slower.
 _QUICK_COMPILATION = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"
 # TensorFlow never frees what XLA has compiled. This many programs hold about 5 GB.
 _MOST_PROGRAMS = 400

@@ -50,8 +50,7 @@ def test_the_code_on_a_page_runs(page, root, run_main, tmp_path, capfd):
     assert PRINTED[page] in capfd.readouterr().out
 
 
-def test_the_readmes_script_runs_in_a_fresh_process(root, run_script, tmp_path):
-    shutil.copytree(root / "studies", tmp_path / "studies")
+def test_the_readmes_script_runs_in_a_fresh_process(root, run_script):
     assert "ess_bulk" in run_script(code_of(root / "README.md"))
 
 
