@@ -3,7 +3,8 @@
 from inverse.analysis.calibration import check_calibration
 from inverse.analysis.sensors import rank_sensors
 from inverse.analysis.sobol import sensitivity
-from inverse.distributions import (
+from inverse.approximations import find_map, laplace
+from inverse.problem.distributions import (
     HalfCauchy,
     HalfNormal,
     LogNormal,
@@ -12,21 +13,20 @@ from inverse.distributions import (
     TruncatedNormal,
     Uniform,
 )
-from inverse.fields.gaussian import GaussianField, TruncationWarning
-from inverse.fields.summaries import field_draws
-from inverse.gauges.marks import Marks
-from inverse.gauges.series import GaugeSeries
-from inverse.modes.approximations import find_map, laplace
-from inverse.noise import GaussianNoise, LogNormalNoise, StudentNoise, correlated
-from inverse.observations import Observations
-from inverse.prior import Prior
-from inverse.problem import Problem
-from inverse.propagation.maps import flood_map, write_vtu
-from inverse.propagation.propagate import propagate
-from inverse.reporting.fields import plot_field, write_field
-from inverse.reporting.page import report
-from inverse.reporting.table import write_summary
-from inverse.result import MisfitWarning, NotConverged
+from inverse.problem.fields.gaussian import GaussianField, TruncationWarning
+from inverse.problem.fields.summaries import field_draws
+from inverse.problem.gauges.marks import Marks
+from inverse.problem.gauges.series import GaugeSeries
+from inverse.problem.noise import GaussianNoise, LogNormalNoise, StudentNoise, correlated
+from inverse.problem.observations import Observations
+from inverse.problem.prior import Prior
+from inverse.problem.problem import Problem
+from inverse.results.propagation.maps import flood_map, write_vtu
+from inverse.results.propagation.propagate import propagate
+from inverse.results.reporting.fields import plot_field, write_field
+from inverse.results.reporting.page import report
+from inverse.results.reporting.table import write_summary
+from inverse.results.result import MisfitWarning, NotConverged
 from inverse.samplers.ensemble import Emcee
 from inverse.samplers.hmc import HMC
 from inverse.samplers.pcn import PCN

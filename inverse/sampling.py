@@ -16,16 +16,16 @@ from forward.running.fingerprint import digest
 from forward.running.runner import Runner
 from forward.running.store import Location
 from forward.threads import one_thread
-from inverse import cautions
-from inverse.budget import Budget, Stalled
-from inverse.diagnostics import diagnostics
-from inverse.fields.expansion import on_weights
-from inverse.inference import CORRECTIONS, Choice, Exact, Inference, Start
-from inverse.problem import Problem
-from inverse.result import MisfitWarning, NotConverged, build_result
+from inverse.problem.budget import Budget, Stalled
+from inverse.problem.fields.expansion import on_weights
+from inverse.problem.problem import Problem
+from inverse.problem.solver import SolverTarget
+from inverse.results import cautions
+from inverse.results.diagnostics import diagnostics
+from inverse.results.result import MisfitWarning, NotConverged, build_result
 from inverse.samplers.hmc import HMC
 from inverse.samplers.kernel import Sampler
-from inverse.solver import SolverTarget
+from inverse.workflow.inference import CORRECTIONS, Choice, Exact, Inference, Start
 from surrogates.protocol import Surrogate
 
 if TYPE_CHECKING:

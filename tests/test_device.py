@@ -16,7 +16,7 @@ import inverse
 import surrogates
 from forward import engine
 from forward.device import Device
-from inverse.targets import TensorTarget
+from inverse.problem.targets import TensorTarget
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ sys.modules.update(dict.fromkeys(["dolfinx", "ufl", "petsc4py", "mpi4py", "tenso
 sys.path.insert(0, sys.argv[1])
 import fin_case, inverse, numpy as np, surrogates
 from forward import engine
-from inverse.targets import TensorTarget
+from inverse.problem.targets import TensorTarget
 
 found = {}
 for path in sys.argv[2:]:

@@ -15,9 +15,9 @@ from forward.running.executors import Dispatcher, Executor
 from forward.running.pool import Lost, end_idle_workers
 from forward.running.runner import Runner
 from forward.snapshots.container import Snapshots
-from inverse.fields.expansion import on_weights
-from inverse.problem import Problem
-from inverse.result import FORMAT_VERSION, MisfitWarning, NotConverged
+from inverse.problem.fields.expansion import on_weights
+from inverse.problem.problem import Problem
+from inverse.results.result import FORMAT_VERSION, MisfitWarning, NotConverged
 from inverse.sampling import sample
 from surrogates.protocol import Surrogate
 

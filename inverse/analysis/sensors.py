@@ -8,8 +8,8 @@ import numpy as np
 
 from forward.arrays import Array
 from forward.names import require_known
-from inverse.noise import GaussianNoise, LogNormalNoise, StudentNoise
-from inverse.result import storable
+from inverse.problem.noise import GaussianNoise, LogNormalNoise, StudentNoise
+from inverse.results.result import storable
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -15,8 +15,8 @@ from forward.running.executors import Executor
 from forward.running.store import Location
 from forward.snapshots.container import Snapshots
 from forward.sweeps import sweep
-from inverse.fields.expansion import Expansion, on_weights
-from inverse.prior import Prior
+from inverse.problem.fields.expansion import Expansion, on_weights
+from inverse.problem.prior import Prior
 from surrogates.modal.builders import pod_ensemble, pod_gp
 
 if TYPE_CHECKING:

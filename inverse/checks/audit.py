@@ -14,12 +14,12 @@ from forward.arrays import Array, Mask
 from forward.snapshots.container import Snapshots
 from inverse.checks.certified import likelihood_range
 from inverse.checks.probes import BAND, choose_probes
-from inverse.modes.climbing import climb
-from inverse.points import Points, output_spread, spread_out
+from inverse.problem.points import Points, output_spread, spread_out
+from inverse.problem.solver import SolverTarget
+from inverse.problem.targets import Target
 from inverse.samplers.chains import Chains
 from inverse.samplers.tempering import Ladder
-from inverse.solver import SolverTarget
-from inverse.targets import Target
+from inverse.workflow.modes.climbing import climb
 
 LIMIT = 0.05
 _FIRST_DRAWS, _FEWEST_DRAWS = 32, 4

@@ -3,8 +3,8 @@
 import numpy as np
 
 from forward.arrays import Array
-from inverse.points import Points
-from inverse.targets import Target
+from inverse.problem.points import Points
+from inverse.problem.targets import Target
 from surrogates.reduced.model import ReducedModel
 
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from forward import progress
 from forward.arrays import Array, Indices
-from inverse.budget import Stalled
 from inverse.checks.audit import Audit, log_weights
-from inverse.points import Points, effective_size, metropolis, resample
+from inverse.problem.budget import Stalled
+from inverse.problem.points import Points, effective_size, metropolis, resample
+from inverse.problem.solver import SolverTarget
 from inverse.samplers.chains import Chains
 from inverse.samplers.draws import Draws, collect
 from inverse.samplers.kernel import REPLICATES, Stats
-from inverse.solver import SolverTarget
 
 _MAX_PARETO_K = 0.7
 _MIN_EFFICIENCY = 0.1

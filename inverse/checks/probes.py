@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from forward.arrays import Array
-from inverse.points import Points, spread_out
+from inverse.problem.points import Points, spread_out
+from inverse.problem.targets import Target
 from inverse.samplers.chains import Chains
 from inverse.samplers.tempering import Ladder
-from inverse.targets import Target
 
 _CANDIDATES = 1024
 # A surrogate density this far below the smooth fit to its own draws (in logarithms) is a cliff.

@@ -7,13 +7,13 @@ import numpy as np
 
 from forward import progress
 from forward.arrays import Array, Indices
-from inverse.budget import Stalled
-from inverse.points import Points
+from inverse.problem.budget import Stalled
+from inverse.problem.points import Points
+from inverse.problem.targets import Target
 from inverse.samplers.adaptation import adapted, merged
 from inverse.samplers.draws import MIN_ESS_PER_CHAIN, SLOW_MIXING, Draws, collect
 from inverse.samplers.kernel import SCORES, Compiled, Sampler, Stats
 from inverse.samplers.mixture import Mixture, jump
-from inverse.targets import Target
 
 _WARM_UP_WINDOWS = (24, 48, 96, 192, 384, 768, 1536, 3072)
 # Chains that start near a peak first spread out, and then show the shape of the posterior.

@@ -12,10 +12,10 @@ import numpy as np
 
 from forward import progress
 from forward.arrays import Array
-from inverse.budget import Stalled
-from inverse.points import Points
+from inverse.problem.budget import Stalled
+from inverse.problem.points import Points
+from inverse.problem.targets import Target
 from inverse.samplers.kernel import REPLICATES, Stats
-from inverse.targets import Target
 
 MAX_RHAT = 1.01
 _MANY_DRAWS = 20_000

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from forward.arrays import Array, Indices
-from inverse.points import Points, metropolis
+from inverse.problem.points import Points, metropolis
+from inverse.problem.targets import Target
 from inverse.samplers.kernel import REPLICATES, Stats
 from inverse.samplers.mixture import Mixture
-from inverse.targets import Target
 
 
 @dataclass(frozen=True)

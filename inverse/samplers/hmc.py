@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from forward.arrays import Array, Indices
-from inverse.points import Points
+from inverse.problem.points import Points
+from inverse.problem.targets import Target
 from inverse.samplers.blocks import STEPS, Plan, run_block
 from inverse.samplers.kernel import SCORES, Stats, require_chains
 from inverse.samplers.mixture import Mixture
-from inverse.targets import Target
 
 _TUNING_MOVES = 12
 _FEW_LEAPFROGS = 3

@@ -6,9 +6,9 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from forward.arrays import Array, Indices
-from inverse.points import Points
+from inverse.problem.points import Points
+from inverse.problem.targets import Target
 from inverse.samplers.mixture import Mixture
-from inverse.targets import Target
 
 type Stats = dict[str, Array]
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from forward.arrays import Array, Indices, Mask
 from forward.threads import one_thread
-from inverse.points import Points, metropolis
-from inverse.targets import Target
+from inverse.problem.points import Points, metropolis
+from inverse.problem.targets import Target
 
 # Student-t components: a proposal with lighter tails than its target traps chains there.
 _MIN_DOF = 8

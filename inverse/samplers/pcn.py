@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from forward.arrays import Array, Indices
-from inverse.points import Points
+from inverse.problem.points import Points
+from inverse.problem.targets import Target
 from inverse.samplers.kernel import Stats, require_chains
 from inverse.samplers.mixture import Mixture, jump
-from inverse.targets import Target
 
 _TUNING_MOVES = 16
 _ACCEPTANCE = 0.3

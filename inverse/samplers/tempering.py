@@ -6,10 +6,10 @@ import numpy as np
 
 from forward import progress
 from forward.arrays import Array
-from inverse.budget import Stalled
-from inverse.points import Points, effective_size, resample
+from inverse.problem.budget import Stalled
+from inverse.problem.points import Points, effective_size, resample
+from inverse.problem.targets import Target
 from inverse.samplers.mixture import Mixture, jump
-from inverse.targets import Target
 
 _KEPT_PER_STAGE = 0.4
 _MAX_STAGES = 300

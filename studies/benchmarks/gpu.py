@@ -23,7 +23,7 @@ import inverse
 import surrogates
 from forward import engine
 from forward.engine import tf, tfp
-from inverse.targets import TensorTarget
+from inverse.problem.targets import TensorTarget
 
 _PEER_SECONDS = 45
 

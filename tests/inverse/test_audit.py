@@ -5,8 +5,8 @@ from posteriors import SAMPLERS, LinearGaussian, assert_moments, check_case
 
 import forward
 import inverse
-from inverse.budget import Stalled
 from inverse.checks import audit, correction
+from inverse.problem.budget import Stalled
 from inverse.samplers.draws import by_replicate
 from surrogates import Moments
 
@@ -128,7 +128,7 @@ def test_the_bound_rarely_passes_a_ratio_past_the_limit(shape):
 
 
 def test_repeated_draws_do_not_count_as_new_ones():
-    from inverse.points import Points
+    from inverse.problem.points import Points
 
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4000, 1))

@@ -12,14 +12,14 @@ import surrogates
 from forward import engine
 from forward.engine import tfp
 from forward.running.runner import Runner
-from inverse.budget import Budget, Stalled
-from inverse.points import Points
+from inverse.problem.budget import Budget, Stalled
+from inverse.problem.points import Points
+from inverse.problem.solver import SolverTarget
+from inverse.problem.targets import TensorTarget
 from inverse.samplers.chains import Chains
 from inverse.samplers.draws import Draws, by_replicate, collect
 from inverse.samplers.mixture import Mixture, jump
 from inverse.samplers.tempering import temper
-from inverse.solver import SolverTarget
-from inverse.targets import TensorTarget
 
 pytestmark = pytest.mark.both_engines
 

@@ -1,0 +1,1 @@
+"""The question: priors, fields, likelihoods, observations, and the posterior density."""

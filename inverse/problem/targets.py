@@ -1,0 +1,173 @@
+"""A problem's posterior density, and its form through a surrogate."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from forward import engine
+from forward.arrays import Array
+from forward.engine import Tensor, tf
+from forward.functions import Moments, Scaled, error_variance
+from forward.names import positions
+from inverse.problem.budget import Budget
+from inverse.problem.points import Points
+from inverse.problem.problem import Problem
+from surrogates.protocol import Program, Surrogate
+
+_MOST_CHAINS, _ESS_PER_CHAIN = 16_384, 10
+# A surrogate's hidden layers or reduced matrices, and the arrays that a gradient keeps.
+_BYTES_PER_CHAIN, _COPIES = 2**19, 128
+
+
+class Target(ABC):
+    """What a sampler samples.
+
+    Attributes:
+        outputs: the names of the columns of `Points.outputs`.
+        observed: the columns that are observed, in the observations' order.
+        cheap: whether the density is tensor code throughout.
+        differentiable: whether `log_density` works.
+        lanes: how many chains it suits.
+    """
+
+    cheap: bool
+    differentiable: bool
+    lanes = 16
+
+    def __init__(self, problem: Problem, outputs: Sequence[str], budget: Budget) -> None:
+        self.problem, self.outputs, self.budget = problem, tuple(outputs), budget
+        self.observed = self.columns(problem.observed)
+
+    def columns(self, names: Sequence[str]) -> list[int]:
+        """Where these outputs stand in `Points.outputs`."""
+        return positions(names, self.outputs)
+
+    @abstractmethod
+    def evaluate(self, z: Array) -> Points:
+        """The density and the outputs at each row of coordinates."""
+
+    @abstractmethod
+    def log_density(self, z: Tensor) -> Tensor:
+        """Tensor code: the unnormalised log-density. Callers `charge_gradients` for it."""
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Tensor code whose first argument is `log_density`, as a program of its other ones."""
+        return engine.compiled(functools.partial(function, self.log_density), calls_host=True)
+
+    def linearised(self, z: Array, step: Array | float) -> tuple[Points, Callable[[], Array]]:
+        """One point, and a way to its observed outputs' Jacobian (observed, coordinates)."""
+        here, steps = self.evaluate(z[None]), np.broadcast_to(step, z.shape)
+
+        def by_differences() -> Array:
+            size = self.problem.prior.dimension  # a step in a noise scale needs no solve
+            changes = self.evaluate(z + np.diag(steps)[:size]).outputs - here.outputs
+            return np.pad(changes[:, self.observed].T, ((0, 0), (0, len(z) - size))) / steps
+
+        return here, by_differences
+
+    def charge_gradients(self, count: int) -> None:
+        """Count evaluations of `log_density`, which compiled code cannot do for itself."""
+        self.budget.charge(count)
+
+
+class TensorTarget(Target):
+    """The posterior through a surrogate, with the surrogate's error in the likelihood.
+
+    Args:
+        growing: whether refinements of the surrogate will follow.
+    """
+
+    cheap = differentiable = True
+    lanes = engine.BLOCK
+
+    def __init__(
+        self,
+        problem: Problem,
+        surrogate: Surrogate,
+        budget: Budget | None = None,
+        *,
+        growing: bool = False,
+    ) -> None:
+        problem.require_fits(surrogate)
+        super().__init__(problem, surrogate.outputs, budget or Budget())
+        self.surrogate, self._program = surrogate, Program.of(surrogate, growing)
+        # Between two calls, a user's function may have changed; within a series it has not.
+        key = self._program.key or (id(surrogate) if problem.repeated else object())
+        self._programs = problem.programs((key, self.outputs))
+        self._arrays = engine.resident((problem.readings, self._program.arrays))
+
+    def evaluate(self, z: Array) -> Points:
+        self.budget.charge(len(z))
+        if "fields" not in self._programs:
+            self._programs["fields"] = engine.batched(self._fields)
+        return Points(z, *self._programs["fields"](z, shared=[self._arrays]))
+
+    def log_density(self, z: Tensor) -> Tensor:
+        return self._log_density(self._arrays, z)
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def with_arrays(arrays: Any, *arguments: Any) -> Any:
+            return function(functools.partial(self._log_density, arrays), *arguments)
+
+        if function not in self._programs:
+            self._programs[function] = engine.compiled(with_arrays)
+        return functools.partial(self._programs[function], self._arrays)
+
+    def widen_for(self, ess: float) -> None:
+        """On a GPU, take as many chains as fit, while each still yields several effective draws."""
+        if (device := engine.device()).is_gpu:
+            sizes = len(self.outputs), self.problem.unknowns.dimension
+            row_bytes = _BYTES_PER_CHAIN + 8 * _COPIES * (sizes[0] ** 2 + sizes[1])
+            wanted = np.clip(ess // _ESS_PER_CHAIN, engine.BLOCK, _MOST_CHAINS)
+            self.lanes = max(device.rows(row_bytes, wanted), 4)
+
+    def _log_density(self, arrays: Any, z: Tensor) -> Tensor:
+        _, log_prior, log_likelihood, _, _ = self._fields(arrays, z)
+        return log_prior + log_likelihood
+
+    def _fields(self, arrays: Any, z: Tensor) -> tuple[Tensor, ...]:
+        values, log_prior = self.problem.unknowns.decode(z)
+        readings, own = arrays
+        mean, factor = self._program.moments(own, self.problem.parameters(values))
+        observed, error = Moments(self._observed_part(mean)), tf.zeros_like(mean)
+        if factor is not None:
+            observed = Moments(observed.mean, self._observed_part(factor))
+            error += tf.sqrt(error_variance(factor))
+        return (
+            values,
+            log_prior,
+            self.problem.log_likelihood(readings, values, observed),
+            mean,
+            error,
+        )
+
+    def _observed_part(self, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, Scaled):
+            gains = None if tensor.gains is None else self._observed_part(tensor.gains)
+            return Scaled(tensor.shape[self.observed], tensor.sizes, gains)
+        first, count = self.observed[0], len(self.observed)
+        if self.observed == list(range(first, first + count)):
+            return tensor[:, first : first + count]  # a slice's gradient is far cheaper
+        return tf.gather(tensor, np.array(self.observed), axis=1)
+
+
+class InterpretedTarget(TensorTarget):
+    """The same for a surrogate that is soon replaced, and so is not worth compiling."""
+
+    differentiable = False
+
+    def evaluate(self, z: Array) -> Points:
+        # In blocks, because a batch holds a matrix per point.
+        return Points.join([self._block(part) for part in np.array_split(z, len(z) // 1024 + 1)])
+
+    def _block(self, z: Array) -> Points:
+        values, log_prior = self.problem.decode(z)
+        with engine.interpreted():
+            mean, factor = self.surrogate.moments(self.problem.parameters(values))
+            observed = self._observed_part(mean), self._observed_part(factor)
+            error = np.sqrt(error_variance(factor))
+        log_likelihood = self.problem.score(values, *observed)
+        return Points(z, values, log_prior, log_likelihood, mean, error)

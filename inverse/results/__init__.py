@@ -1,0 +1,1 @@
+"""What is made of the draws: the result, its diagnostics, the report, propagation and maps."""

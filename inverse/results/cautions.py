@@ -1,0 +1,39 @@
+"""Readings and parameters that a posterior can say nothing about."""
+
+import numpy as np
+
+from forward.names import listing
+from inverse.problem.problem import Problem
+from inverse.samplers.draws import Draws
+
+_LEVELS = np.linspace(0.05, 0.95, 10)
+# Monte Carlo error stays below this at an ESS of 1,000.
+_LIKE_THE_PRIOR = 0.05
+_DAMP = 0.005
+
+
+def below_the_bed(problem: Problem) -> str:
+    """Levels that the model cannot reach with any parameters."""
+    floors = getattr(problem.model, "floors", {})
+    pairs = zip(problem.observed, problem.observations.values, strict=True)
+    names = [name for name, value in pairs if value < floors.get(name, -np.inf)]
+    advice = "Check their datum and place, or leave them out."
+    return f"The levels {listing(names)} lie below the mesh's bed. {advice}" if names else ""
+
+
+def never_wet(problem: Problem, draws: Draws) -> str:
+    """Levels at places that are dry in nearly all draws."""
+    floors = [getattr(problem.model, "floors", {}).get(name, -np.inf) for name in problem.observed]
+    levels = np.quantile(draws.points.outputs[:, draws.target.observed], 0.95, axis=0)
+    names = np.array(problem.observed)[levels < np.add(floors, _DAMP)].tolist()
+    return f"No water reaches {listing(names)}, where the model reads its bed." if names else ""
+
+
+def uninformed(problem: Problem, draws: Draws) -> str:
+    """Parameters whose posterior is their prior."""
+    unknowns = problem.unknowns
+    quantiles = unknowns.coordinates(np.outer(_LEVELS, np.ones(unknowns.dimension)))
+    shares = np.array([(draws.points.z < row).mean(axis=0) for row in quantiles])
+    alike = unknowns.by_name(abs(shares - _LEVELS[:, None]).max(axis=0) < _LIKE_THE_PRIOR)
+    names = [name for name, flags in alike.items() if flags.all()]
+    return f"The data have not informed {listing(names)}: its prior stands." if names else ""
