@@ -1,16 +1,34 @@
 """The prior of one parameter, and the unbounded coordinate in which it is sampled."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from forward import engine
 from forward.arrays import Array
-from forward.engine import Tensor, tf, tfp
+from forward.engine import Tensor, interpreted, tf
 
 type Interval = tuple[ArrayLike, ArrayLike]
+
+
+class Distribution(Protocol):
+    """What a `Marginal` needs of a scalar distribution."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of its settings."""
+
+    @property
+    def signature(self) -> object:
+        """Equal for equal distributions."""
+
+    def log_prob(self, values: Tensor) -> Tensor:
+        """Tensor code, for values within the support."""
+
+    def quantile(self, levels: Array) -> Array:
+        """The inverse of the distribution function."""
 
 
 class Marginal:
@@ -20,24 +38,31 @@ class Marginal:
     spread near one, whatever the parameter's units and limits.
 
     Args:
-        distribution: a float64 TFP distribution, of the parameter or of its logarithm.
+        distribution: of the parameter or of its logarithm.
         support: that distribution's limits.
         size: the length of a vector of independent values.
     """
 
     def __init__(
-        self, distribution: Any, support: Interval, size: int | None, *, of_logarithm: bool = False
+        self,
+        distribution: Distribution,
+        support: Interval,
+        size: int | None,
+        *,
+        of_logarithm: bool = False,
     ) -> None:
-        given = tuple(distribution.batch_shape)
+        given = distribution.shape
         self.shape = given if size is None else (size,)
         if len(given) > 1 or given not in ((), self.shape) or min(self.shape, default=1) < 1:
             raise ValueError(
                 f"a prior is a scalar or a vector; received size={size} and shape {given}."
             )
-        self.distribution = distribution
-        self._of_logarithm = of_logarithm
-        self._limits = np.asarray(support[0], np.float64), np.asarray(support[1], np.float64)
-        self._bijector = _onto(*self._limits)
+        self._distribution, self._of_logarithm = distribution, of_logarithm
+        self._limits = _Limits(*(np.asarray(limit, np.float64) for limit in support))
+        if any(np.isfinite(limit).any() and np.isinf(limit).any() for limit in self._limits):
+            raise ValueError(
+                "a vector's limits mix finite and infinite values; make it two parameters."
+            )
         low, self._centre, high = self._unbounded(np.array([[0.16], [0.5], [0.84]]))
         self._spread = (high - low) / 2
 
@@ -49,13 +74,12 @@ class Marginal:
     @property
     def signature(self) -> object:
         """Equal for scalars with one and the same distribution."""
-        settings = {key: np.asarray(v).tolist() for key, v in self.distribution.parameters.items()}
-        return self if self.shape else (type(self.distribution), settings, self._of_logarithm)
+        return self if self.shape else (self._distribution.signature, self._of_logarithm)
 
     @property
     def support(self) -> tuple[float, float]:
         """The lowest and highest values that the prior allows."""
-        low, high = self._physical(np.array([self._limits[0].min(), self._limits[1].max()]))
+        low, high = self._physical(np.array([self._limits.low.min(), self._limits.high.max()]))
         return float(low), float(high)
 
     def allows(self, value: Array) -> bool:
@@ -69,7 +93,7 @@ class Marginal:
 
     def quantile(self, levels: Array) -> Array:
         """The parameter's values at levels of shape (n, width)."""
-        return self._physical(self._quantile(levels))
+        return self._physical(self._distribution.quantile(levels))
 
     def coordinates(self, levels: Array) -> Array:
         """The coordinates at levels of shape (n, width)."""
@@ -77,75 +101,125 @@ class Marginal:
 
     def decode(self, coordinates: Tensor) -> tuple[Tensor, Tensor]:
         """Tensor code: the values at coordinates (n, width), and the coordinates' log-density."""
-        unbounded = self._centre + self._spread * coordinates
-        values = self._bijector.forward(unbounded)
-        jacobian = self._bijector.forward_log_det_jacobian(unbounded, 0) + np.log(self._spread)
-        log_density = tf.reduce_sum(self.distribution.log_prob(values) + jacobian, axis=1)
-        return tf.exp(values) if self._of_logarithm else values, log_density
+        values, log_jacobian = self._limits.from_reals(self._centre + self._spread * coordinates)
+        log_densities = self._distribution.log_prob(values) + log_jacobian + np.log(self._spread)
+        return tf.exp(values) if self._of_logarithm else values, tf.reduce_sum(log_densities, 1)
 
     def encode(self, values: Array) -> Array:
         """The coordinates of values of shape (n, width)."""
         own = np.log(values) if self._of_logarithm else values
-        return (engine.eagerly(self._bijector.inverse, own) - self._centre) / self._spread
+        return (self._limits.to_reals(own) - self._centre) / self._spread
 
     def _unbounded(self, levels: Array) -> Array:
-        return engine.eagerly(self._bijector.inverse, self._quantile(levels))
-
-    def _quantile(self, levels: Array) -> Array:
-        return engine.eagerly(self.distribution.quantile, levels)
+        return self._limits.to_reals(self._distribution.quantile(levels))
 
     def _physical(self, values: Array) -> Array:
         return np.exp(values) if self._of_logarithm else values
 
 
-def _onto(low: Array, high: Array) -> Any:
-    """A bijector from the reals onto an interval. Unlike TFP's softplus, it has no unit."""
-    bijectors = tfp.bijectors
-    if np.isfinite(low).all() and np.isfinite(high).all():
-        return bijectors.Sigmoid(low, high)
-    if np.isfinite(low).all() and np.isinf(high).all():
-        return bijectors.Chain([bijectors.Shift(low), bijectors.Exp()])
-    if np.isinf(low).all() and np.isfinite(high).all():
-        flip = bijectors.Scale(np.float64(-1))
-        return bijectors.Chain([bijectors.Shift(high), flip, bijectors.Exp(), flip])
-    if np.isinf(low).all() and np.isinf(high).all():
-        return bijectors.Identity()
-    raise ValueError("a vector's limits mix finite and infinite values; make it two parameters.")
+class _Limits(NamedTuple):
+    """An interval, and a map onto it that has no unit: a logistic, exponential or identity."""
+
+    low: Array
+    high: Array
+
+    def from_reals(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Tensor code: the values, and the logarithm of their derivative."""
+        has_low, has_high = np.isfinite(self.low).all(), np.isfinite(self.high).all()
+        if has_low and has_high:
+            width = self.high - self.low
+            # Measured from the nearer limit, where the digits matter.
+            values = tf.where(
+                x < 0, self.low + width * tf.sigmoid(x), self.high - width * tf.sigmoid(-x)
+            )
+            return values, np.log(width) - tf.math.softplus(x) - tf.math.softplus(-x)
+        if has_low:
+            return self.low + tf.exp(x), x
+        return (self.high - tf.exp(-x), -x) if has_high else (x, np.float64(0))
+
+    @np.errstate(divide="ignore")
+    def to_reals(self, values: Array) -> Array:
+        has_low, has_high = np.isfinite(self.low).all(), np.isfinite(self.high).all()
+        if not has_low and not has_high:
+            return values
+        above = np.log(values - self.low) if has_low else 0
+        return above - (np.log(self.high - values) if has_high else np.zeros(1))
+
+
+class _Scaled:
+    """A SciPy family, with its log-density as tensor code, which also runs quickly on NumPy.
+
+    Args:
+        kernel: the log-density of the standardised value, less a constant.
+    """
+
+    def __init__(
+        self, family: str, kernel: Callable[[Tensor], Tensor], *shapes: Array, loc: Any, scale: Any
+    ) -> None:
+        from scipy import stats
+
+        self._frozen = getattr(stats, family)(*shapes, loc=loc, scale=scale)
+        self._kernel, self._loc, self._scale = kernel, loc, scale
+        median = self._frozen.median()
+        self._constant = self._frozen.logpdf(median)
+        with interpreted():
+            self._constant -= kernel((median - loc) / scale)
+        self.shape: tuple[int, ...] = np.shape(median)
+        self.signature = family, [np.asarray(each).tolist() for each in (*shapes, loc, scale)]
+
+    def log_prob(self, values: Tensor) -> Tensor:
+        return self._kernel((values - self._loc) / self._scale) + self._constant
+
+    def quantile(self, levels: Array) -> Array:
+        return self._frozen.ppf(levels)
+
+
+def _normal(x: Tensor) -> Tensor:
+    return -(x**2) / 2
+
+
+def _flat(x: Tensor) -> Tensor:
+    return 0 * x
+
+
+def _cauchy(x: Tensor) -> Tensor:
+    return -tf.math.log1p(x**2)
 
 
 def Normal(mean: ArrayLike, sd: ArrayLike, *, size: int | None = None) -> Marginal:
     """The normal distribution."""
-    normal = tfp.distributions.Normal(_finite("mean", mean), _positive("sd", sd))
+    normal = _Scaled("norm", _normal, loc=_finite("mean", mean), scale=_positive("sd", sd))
     return Marginal(normal, (-np.inf, np.inf), size)
 
 
 def LogNormal(mu: ArrayLike, sigma: ArrayLike, *, size: int | None = None) -> Marginal:
     """A positive parameter whose natural logarithm has mean `mu` and sd `sigma`."""
-    normal = tfp.distributions.Normal(_finite("mu", mu), _positive("sigma", sigma))
+    normal = _Scaled("norm", _normal, loc=_finite("mu", mu), scale=_positive("sigma", sigma))
     return Marginal(normal, (-np.inf, np.inf), size, of_logarithm=True)
 
 
 def Uniform(low: ArrayLike, high: ArrayLike, *, size: int | None = None) -> Marginal:
     """Equally likely anywhere from `low` to `high`."""
-    limits = _ordered(_finite("low", low), _finite("high", high))
-    return Marginal(tfp.distributions.Uniform(*limits), limits, size)
+    low, high = _ordered(_finite("low", low), _finite("high", high))
+    return Marginal(_Scaled("uniform", _flat, loc=low, scale=high - low), (low, high), size)
 
 
 def LogUniform(low: ArrayLike, high: ArrayLike, *, size: int | None = None) -> Marginal:
     """A positive parameter whose logarithm is uniform. The limits are the parameter's own."""
-    low, high = _ordered(_positive("low", low), _positive("high", high))
-    limits = np.log(low), np.log(high)
-    return Marginal(tfp.distributions.Uniform(*limits), limits, size, of_logarithm=True)
+    low, high = map(np.log, _ordered(_positive("low", low), _positive("high", high)))
+    uniform = _Scaled("uniform", _flat, loc=low, scale=high - low)
+    return Marginal(uniform, (low, high), size, of_logarithm=True)
 
 
 def HalfNormal(sd: ArrayLike, *, size: int | None = None) -> Marginal:
     """The positive half of a normal distribution about zero."""
-    return Marginal(tfp.distributions.HalfNormal(_positive("sd", sd)), (0, np.inf), size)
+    half = _Scaled("halfnorm", _normal, loc=0.0, scale=_positive("sd", sd))
+    return Marginal(half, (0, np.inf), size)
 
 
 def HalfCauchy(scale: ArrayLike, *, size: int | None = None) -> Marginal:
     """The positive half of a Cauchy distribution about zero."""
-    half = tfp.distributions.HalfCauchy(np.float64(0), _positive("scale", scale))
+    half = _Scaled("halfcauchy", _cauchy, loc=0.0, scale=_positive("scale", scale))
     return Marginal(half, (0, np.inf), size)
 
 
@@ -159,8 +233,9 @@ def TruncatedNormal(
 ) -> Marginal:
     """A normal distribution cut to an interval. `mean` and `sd` are those before the cut."""
     limits = _ordered(np.asarray(low, np.float64), np.asarray(high, np.float64))
-    cut = tfp.distributions.TruncatedNormal(_finite("mean", mean), _positive("sd", sd), *limits)
-    return Marginal(cut, limits, size)
+    mean, sd = _finite("mean", mean), _positive("sd", sd)
+    ends = ((limit - mean) / sd for limit in limits)
+    return Marginal(_Scaled("truncnorm", _normal, *ends, loc=mean, scale=sd), limits, size)
 
 
 def _finite(name: str, value: ArrayLike) -> Array:

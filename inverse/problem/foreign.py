@@ -7,7 +7,7 @@ import numpy as np
 
 from forward import engine
 from forward.arrays import Array
-from forward.engine import tf, tfp
+from forward.engine import Tensor, tf, tfp
 from inverse.problem.distributions import Marginal
 
 _FAR = 1e100
@@ -41,7 +41,7 @@ def as_marginal(distribution: Any, name: str) -> Marginal:
     bijector = distribution.experimental_default_event_space_bijector()
     ends = np.sort(np.asarray(bijector.forward(np.array([[-_FAR], [_FAR]]))), axis=0)
     low, high = np.where(abs(ends) < np.sqrt(_FAR), ends, np.copysign(np.inf, ends))
-    return _Foreign(distribution, (low, high), size=None)
+    return Marginal(_Foreign(distribution), (low, high), size=None)
 
 
 def _in_float64(distribution: Any, name: str) -> Any:
@@ -60,14 +60,19 @@ def _in_float64(distribution: Any, name: str) -> Any:
     return distribution
 
 
-class _Foreign(Marginal):
-    @property
-    def signature(self) -> object:
-        return self
+class _Foreign:
+    def __init__(self, distribution: Any) -> None:
+        self.distribution, self.signature = distribution, object()
+        self.shape = tuple(distribution.batch_shape)
 
-    def _quantile(self, levels: Array) -> Array:
+    def log_prob(self, values: Tensor) -> Tensor:
+        if isinstance(values, np.ndarray):
+            return engine.eagerly(self.distribution.log_prob, values)
+        return self.distribution.log_prob(values)
+
+    def quantile(self, levels: Array) -> Array:
         try:
-            return super()._quantile(levels)
+            return engine.eagerly(self.distribution.quantile, levels)
         except NotImplementedError:
             # Quantiles only place starting points and probes; the density stays exact.
             seed = engine.seed(np.random.default_rng(0))

@@ -1,5 +1,6 @@
 """What is believed of the parameters before the data."""
 
+import functools
 import itertools
 import warnings
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ import numpy as np
 from forward.arrays import Array, Batch, split
 from forward.engine import Tensor, tf
 from forward.names import distinct
-from inverse.problem.distributions import Normal
+from inverse.problem.distributions import Marginal, Normal
 from inverse.problem.fields.gaussian import GaussianField
 from inverse.problem.foreign import as_marginal
 
@@ -68,14 +69,19 @@ class Prior:
 
     def decode(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """Tensor code: the values at coordinates z, shape (n, dimension), and z's log-density."""
-        # Neighbours with one distribution are decoded together: compile time follows the op count.
-        pieces = []
-        for _, group in itertools.groupby(self.names, lambda name: self.marginals[name].signature):
-            names = list(group)
-            columns = z[:, self._columns[names[0]].start : self._columns[names[-1]].stop]
-            pieces.append(self.marginals[names[0]].decode(columns))
+        pieces = [marginal.decode(z[:, columns]) for marginal, columns in self._groups]
         values, log_densities = zip(*pieces, strict=True)
         return tf.concat(values, axis=1), sum(log_densities)
+
+    @functools.cached_property
+    def _groups(self) -> list[tuple[Marginal, slice]]:
+        """Neighbours with one distribution are decoded together, in fewer operations."""
+        groups = []
+        for _, group in itertools.groupby(self.names, lambda name: self.marginals[name].signature):
+            names = list(group)
+            columns = slice(self._columns[names[0]].start, self._columns[names[-1]].stop)
+            groups.append((self.marginals[names[0]], columns))
+        return groups
 
     def encode(self, values: Array) -> Array:
         """The coordinates of values, shape (n, dimension): the inverse of `decode`."""

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -133,7 +133,7 @@ class Problem(TravelsLight):
         """The same problem with other values for its observations. The two share their programs."""
         other = copy.copy(self)
         other.repeated, other.observations = True, self.observations.with_values(values)
-        other.decode, other._score, other._programs = self.decode, self._score, self._programs
+        other._programs = self._programs
         return other
 
     def with_model(self, model: Any) -> "Problem":
@@ -159,15 +159,15 @@ class Problem(TravelsLight):
         density = likelihood.log_density(observed, self.noise_scale(values))
         return tf.where(tf.math.is_finite(density), density, np.float64(-np.inf))
 
-    @functools.cached_property
-    def decode(self) -> Callable[..., Any]:
-        """`Prior.decode` of the unknowns, compiled."""
-        return engine.batched(self.unknowns.decode)
+    def decode(self, z: Array) -> tuple[Array, Array]:
+        """`Prior.decode` of the unknowns, on NumPy."""
+        with engine.interpreted(), np.errstate(all="ignore"):
+            return self.unknowns.decode(z)
 
     def score(self, values: Array, mean: Array, factor: Scaled | None = None) -> Array:
-        """The log-likelihood of values, observed outputs and any error of theirs, compiled."""
-        shape, *rest = factor or [None]
-        return self._score(values, mean, tuple(rest), shared=[self.readings, shape])
+        """The log-likelihood of values, observed outputs and any error of theirs, on NumPy."""
+        with engine.interpreted(), np.errstate(all="ignore"):
+            return self.log_likelihood(self.readings, values, Moments(mean, factor))
 
     def simulate(self, values: Array, outputs: Array, rng: np.random.Generator) -> Array:
         """New readings of these observed outputs."""
@@ -194,16 +194,6 @@ class Problem(TravelsLight):
         simulated = likelihood.standardised(self.simulate(values, outputs, rng), outputs, scale)
         real = self.residuals(values, outputs)
         return float((likelihood.surprise(simulated) >= likelihood.surprise(real)).mean())
-
-    @functools.cached_property
-    def _score(self) -> Callable[..., Any]:
-        def score(
-            readings: Tensor, shape: Tensor, values: Tensor, mean: Tensor, rest: Any
-        ) -> Tensor:
-            factor = Scaled(shape, *rest) if rest else None
-            return self.log_likelihood(readings, values, Moments(mean, factor))
-
-        return engine.batched(score)
 
 
 def _require_within_domain(prior: Prior, model: Model) -> None:
