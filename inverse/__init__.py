@@ -31,6 +31,7 @@ from inverse.samplers.ensemble import Emcee
 from inverse.samplers.hmc import HMC
 from inverse.samplers.pcn import PCN
 from inverse.sampling import sample
+from inverse.workflow.plan import Plan, plan
 
 __all__ = [
     "HMC",
@@ -49,6 +50,7 @@ __all__ = [
     "Normal",
     "NotConverged",
     "Observations",
+    "Plan",
     "Prior",
     "Problem",
     "StudentNoise",
@@ -61,6 +63,7 @@ __all__ = [
     "find_map",
     "flood_map",
     "laplace",
+    "plan",
     "plot_field",
     "propagate",
     "rank_sensors",

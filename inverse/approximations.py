@@ -14,15 +14,19 @@ from inverse.problem.problem import Problem
 from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import Target, TensorTarget
 from inverse.results.result import NotConverged, build_approximation
-from inverse.workflow.modes.peaks import STARTS, Peaks
+from inverse.workflow.search.landscape import Landscape
+from inverse.workflow.search.modes import Modes
+from inverse.workflow.search.optimiser import Optimiser
 from surrogates.protocol import Surrogate
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
+_STARTS = 8
+
 
 def find_map(
-    problem: Problem, *, seed: int, starts: int = STARTS, executor: Executor = None
+    problem: Problem, *, seed: int, starts: int = _STARTS, executor: Executor = None
 ) -> dict[str, Any]:
     """The most probable value of each parameter, a field's at every node.
 
@@ -32,7 +36,7 @@ def find_map(
     Args:
         starts: the prior's median, and then draws of the prior.
     """
-    points = _peaks(problem, np.random.default_rng(seed), starts, executor)[0].points
+    points = _modes(problem, np.random.default_rng(seed), starts, executor)[0].points
     return problem.physical(points.values[points.log_density().argmax()])
 
 
@@ -40,44 +44,52 @@ def laplace(
     problem: Problem,
     *,
     seed: int,
-    starts: int = STARTS,
+    starts: int = _STARTS,
     draws: int = 4000,
     executor: Executor = None,
 ) -> "DataTree":
-    """Draws of a Gaussian at each peak of the posterior, with Gauss-Newton's curvature.
+    """Draws of a Gaussian at each mode of the posterior, with Gauss-Newton's curvature.
 
     This is exact for a linear model with normal priors and noise. For any other, nothing checks
     it: its verdict is ``"unverified"``. The result has the groups ``posterior``, ``prior``,
     ``observed_data`` and any ``fields``, and ``log_evidence`` among its ``attrs``.
     """
     started, rng = time.perf_counter(), np.random.default_rng(seed)
-    peaks, budget = _peaks(problem, rng, starts, executor)
-    log_evidence = float(np.logaddexp.reduce(peaks.log_masses))
+    modes, budget = _modes(problem, rng, starts, executor)
+    log_evidence = modes.log_evidence
     which = rng.choice(
-        len(peaks.points), draws + -draws % 4, p=np.exp(peaks.log_masses - log_evidence)
+        len(modes.points), draws + -draws % 4, p=np.exp(modes.log_masses - log_evidence)
     )
-    z = peaks.mixture.centres[which] + peaks.mixture.offsets(which, np.ones(len(which)), rng)
+    z = modes.mixture.centres[which] + modes.mixture.offsets(which, np.ones(len(which)), rng)
     attrs = {"verdict": "unverified", "sampler": "Laplace", "seed": seed}
     attrs |= {"full_solves": budget.full_solves, "adjoint_solves": budget.adjoint_solves}
-    attrs |= {"log_evidence": log_evidence, "peaks": len(peaks.points)}
+    attrs |= {"log_evidence": log_evidence, "peaks": len(modes.points)}
     result = build_approximation(problem, problem.decode(z)[0], attrs, rng)
     result.attrs["seconds"] = time.perf_counter() - started
     return result
 
 
 @one_thread()
-def _peaks(
+def _modes(
     problem: Problem, rng: np.random.Generator, starts: int, executor: Executor
-) -> tuple[Peaks, Budget]:
+) -> tuple[Modes, Budget]:
     if not isinstance(starts, int | np.integer) or starts < 1:
         raise ValueError(f"starts is {starts!r}; expected a positive integer.")
     model, budget = problem.model, Budget()
     target: Target = SolverTarget(problem, budget, Runner(model, None, executor))
     if isinstance(model, Surrogate):
         target = TensorTarget(problem, model, budget)
+    origins = problem.unknowns.draw_coordinates(starts, rng) * (np.arange(starts) > 0)[:, None]
+    optimiser = Optimiser(landscape := Landscape(target), precise=True)
+    optimiser.run(landscape.evaluate(origins), range(starts))
     try:
-        peaks = Peaks.find(target, rng, starts, precisely=True)
+        modes = Modes.at(optimiser.optima)
     except Stalled as reason:
-        raise NotConverged(f"No peak: {reason}") from None
-    progress.say(f"Peaks found: {len(peaks.points)}, for {budget.full_solves:,} full solves.")
-    return peaks, budget
+        raise NotConverged(f"No mode: {reason}") from None
+    if not max(optimiser.optima, key=lambda each: each.log_density).converged:
+        raise NotConverged(
+            "No mode: the density was still rising after hundreds of steps, along a curved ridge. "
+            "No single point or Gaussian describes that: use sample."
+        )
+    progress.say(f"Modes found: {len(modes.points)}, for {budget.full_solves:,} full solves.")
+    return modes, budget

@@ -4,20 +4,17 @@ import math
 import time
 import warnings
 from numbers import Integral
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from forward import progress
-from forward.model import Model
-from forward.names import require_known
 from forward.running.executors import Executor
 from forward.running.fingerprint import digest
 from forward.running.runner import Runner
 from forward.running.store import Location
 from forward.threads import one_thread
 from inverse.problem.budget import Budget, Stalled
-from inverse.problem.fields.expansion import on_weights
 from inverse.problem.problem import Problem
 from inverse.problem.solver import SolverTarget
 from inverse.results import cautions
@@ -25,16 +22,16 @@ from inverse.results.diagnostics import diagnostics
 from inverse.results.result import MisfitWarning, NotConverged, build_result
 from inverse.samplers.hmc import HMC
 from inverse.samplers.kernel import Sampler
-from inverse.workflow.inference import CORRECTIONS, Choice, Exact, Inference, Start
-from surrogates.protocol import Surrogate
+from inverse.workflow.plan import Choice, Exact, plan
+from inverse.workflow.run import Run
+from inverse.workflow.study import Start
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
-_MAX_ESS = 1_000_000
 _MEANINGS = {
     "exact": "the draws are from the full model's posterior",
-    "audited": "the surrogate's posterior agrees with the full model wherever it was checked",
+    "audited": "the surrogate has moved no mean or sd by more than the tolerance",
     "unverified": "the draws are from a surrogate, and there is no solver to check it",
 }
 
@@ -46,6 +43,7 @@ def sample(
     surrogate: Choice = "auto",
     sampler: Sampler = HMC(),  # noqa: B008 (it is immutable)
     exact: Exact = False,
+    tolerance: float = 0.1,
     ess: float = 1000,
     start: Start = "auto",
     max_solves: int | None = None,
@@ -62,9 +60,11 @@ def sample(
         sampler: `HMC`, `Emcee` or `PCN`. A model without gradients is sampled with one of the last.
         exact: correct even a surrogate that passes its audit. ``True`` chooses the method;
             ``"importance"`` and ``"delayed_acceptance"`` name the one to try first.
+        tolerance: how far the surrogate may move any mean, in posterior sds, and any sd, as a
+            share of itself.
         ess: the bulk and tail effective sample size to reach in every parameter.
-        start: ``"tempering"`` from the prior, which finds modes best; or ``"laplace"``, at the
-            peaks that a few climbs find, which many unknowns need.
+        start: ``"tempering"`` from the prior; or ``"laplace"``, at the modes that the search
+            finds, which many unknowns need.
         max_solves: a hard limit on the full solves of this call, training included.
         store: a folder that keeps the solves. The same call resumes from it, and one with other
             data or another prior trains on it.
@@ -78,10 +78,18 @@ def sample(
         SolveFailed: the solver failed inside the posterior.
     """
     started = time.perf_counter()
-    _require_valid(seed, surrogate, sampler, exact, ess, max_solves)
-    require_known([start], get_args(Start.__value__), "start", given_in="sample")
-    if isinstance(surrogate, Surrogate | Model):
-        surrogate = on_weights(surrogate, problem.fields)
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
+        raise ValueError(f"seed is {seed!r}; expected an integer from 0 to 2**63 - 1.")
+    planned = plan(
+        problem,
+        surrogate=surrogate,
+        sampler=sampler,
+        exact=exact,
+        tolerance=tolerance,
+        ess=ess,
+        start=start,
+        max_solves=max_solves,
+    )
     if caution := cautions.below_the_bed(problem):
         progress.say(caution)  # now too, before any solve is spent on them
     rng, budget = np.random.default_rng(seed), Budget(max_solves or math.inf)
@@ -89,24 +97,20 @@ def sample(
     solver = SolverTarget(problem, budget, runner)
     if store is not None:
         solver.inherit(_run_name(problem, seed))
-    inference = Inference(solver, sampler, exact, ess, start, rng)
+    run = Run(planned, solver, rng)
     try:
         with one_thread():
-            verdict, reason = inference.run(surrogate), None
+            verdict, reason = run.verdict(), None
     except Stalled as stalled:
         verdict, reason = "not converged", str(stalled)
-    attrs = {
-        "verdict": verdict,
-        "seed": seed,
-        "sampler": repr(inference.sampler),
-        **inference.notes,
-    }
+    attrs = {"verdict": verdict, "seed": seed, "sampler": repr(run.sampler), **run.notes}
+    attrs |= {"tolerance": tolerance, "rounds": budget.rounds}
     attrs |= {"full_solves": budget.full_solves, "adjoint_solves": budget.adjoint_solves}
     attrs |= {"failed_solves": len(runner.failures), "stored_solves": runner.recalled}
     attrs |= {"reason": reason or "", "earlier_solves": getattr(surrogate, "full_solves", 0)}
     budget.enter("summing up")
-    result = build_result(problem, inference.draws, attrs, rng)
-    result["diagnostics"] = diagnostics(inference)
+    result = build_result(problem, run.study.draws, attrs, rng)
+    result["diagnostics"] = diagnostics(run)
     result.attrs["seconds"] = time.perf_counter() - started
     misfit = result.attrs["misfit"] and f"Misfit: {result.attrs['misfit']}"
     if reason:
@@ -122,26 +126,6 @@ def _run_name(problem: Problem, seed: int) -> str:
     likelihood, draws = problem.observations.likelihood, problem.unknowns.draw(4, seed=0)
     parts = [int(seed), problem.observed, likelihood.values, likelihood.sd, draws]
     return f"sample-{digest(parts)[:16]}"
-
-
-def _require_valid(
-    seed: object, surrogate: object, sampler: object, exact: object, ess: float, max_solves: object
-) -> None:
-    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
-        raise ValueError(f"seed is {seed!r}; expected an integer from 0 to 2**63 - 1.")
-    if not (isinstance(surrogate, Surrogate | Model) or surrogate in ("auto", None)):
-        raise TypeError(
-            f"surrogate is {surrogate!r}; expected 'auto', None, a cheaper model, or a surrogate "
-            "such as forward.from_tensor_function(...) or surrogates.greedy_basis(...)."
-        )
-    if not isinstance(sampler, Sampler) or isinstance(sampler, type):
-        raise TypeError(f"sampler is {sampler!r}; expected inverse.HMC(), Emcee() or PCN().")
-    if exact not in (True, False, *CORRECTIONS):
-        raise ValueError(f"exact is {exact!r}; expected True, False or one of {[*CORRECTIONS]}.")
-    if not 0 < ess <= _MAX_ESS:
-        raise ValueError(f"ess is {ess}; expected a positive number up to {_MAX_ESS:,}.")
-    if max_solves is not None and not (isinstance(max_solves, Integral) and int(max_solves) > 0):
-        raise ValueError(f"max_solves is {max_solves!r}; expected a positive integer or None.")
 
 
 def _announce(result: "DataTree") -> None:

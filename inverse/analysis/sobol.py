@@ -22,7 +22,7 @@ from surrogates.modal.builders import pod_ensemble, pod_gp
 if TYPE_CHECKING:
     from xarray import Dataset
 
-_REPLICATES = 16
+_GROUPS = 16
 _LEVEL = 0.95
 _MOST_VALUES = 500_000_000
 _MOST_FOR_A_PROCESS = 600
@@ -58,7 +58,7 @@ def sensitivity(
     require_exactly(prior.names, model.parameters, given_in="the prior")
     names, rng = model.parameters, np.random.default_rng(seed)
     # SciPy needs a power of two.
-    count = 1 << max(int(draws / _REPLICATES) - 1, 7).bit_length()
+    count = 1 << max(int(draws / _GROUPS) - 1, 7).bit_length()
     if count * len(names) * max(len(model.outputs), prior.dimension) > _MOST_VALUES:
         raise ValueError(f"draws={draws:,} would take too much memory here; ask for fewer.")
     unknowns, expanded = Expansion(names, prior.fields).unknowns, on_weights(model, prior.fields)
@@ -72,14 +72,14 @@ def sensitivity(
 
     twice = Prior({f"{side}{name}": each for side in "AB" for name, each in marginals.items()})
     found = []
-    with progress.bar("sensitivity", _REPLICATES, unit="design") as bar:
-        for _ in range(_REPLICATES):
+    with progress.bar("sensitivity", _GROUPS, unit="design") as bar:
+        for _ in range(_GROUPS):
             both = twice.draw(count, rng)
             found.append(_indices(evaluate, *({n: both[s + n] for n in unknowns} for s in "AB")))
             bar.update()
     # Points of one Sobol design are not independent, so whole designs are compared.
     means, errors = np.mean(found, axis=0), stats.sem(found, axis=0)
-    reach = stats.t.ppf((1 + _LEVEL) / 2, _REPLICATES - 1) * errors
+    reach = stats.t.ppf((1 + _LEVEL) / 2, _GROUPS - 1) * errors
     reach += 2 * np.sqrt(unexplained[:, None] * abs(means * (1 - means))) + unexplained[:, None]
     variables: dict[str, Any] = {"unexplained": ("output", unexplained)}
     for kind, mean, half in zip(("first_order", "total"), means, reach, strict=True):

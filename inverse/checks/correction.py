@@ -1,6 +1,5 @@
 """Exact correction: draws of the full posterior, with the surrogate only proposing them."""
 
-import math
 import warnings
 from collections.abc import Callable, Iterator
 
@@ -8,13 +7,13 @@ import numpy as np
 
 from forward import progress
 from forward.arrays import Array, Indices
-from inverse.checks.audit import Audit, log_weights
+from inverse.checks.audit import log_weights
 from inverse.problem.budget import Stalled
 from inverse.problem.points import Points, effective_size, metropolis, resample
 from inverse.problem.solver import SolverTarget
 from inverse.samplers.chains import Chains
 from inverse.samplers.draws import Draws, collect
-from inverse.samplers.kernel import REPLICATES, Stats
+from inverse.samplers.kernel import GROUPS, Stats
 
 _MAX_PARETO_K = 0.7
 _MIN_EFFICIENCY = 0.1
@@ -25,18 +24,16 @@ _ACCEPTED_IN_BURN_IN = 3
 def importance_resampling(
     chains: Chains,
     solver: SolverTarget,
-    audit: Audit,
     ess: float,
     keep: Callable[[Draws], None],
     rng: np.random.Generator,
 ) -> Draws:
     """Independent draws of the surrogate's posterior, resampled with weights eʷ."""
-    solved, w = audit.solved, log_weights(audit.claimed, audit.solved)
-    goal = float(_TRIAL_DRAWS)
+    solved, w, goal = solver.no_points(), np.empty(0), float(_TRIAL_DRAWS)
     while True:
-        wanted = REPLICATES * math.ceil(goal / REPLICATES) - len(solved)
         # The last solves of a budget still go into the partial result.
-        claimed = chains.independent(max(int(min(wanted, solver.budget.left)), 1))
+        wanted = min(goal - len(solved) + GROUPS - 1, solver.budget.left)
+        claimed = chains.independent(GROUPS * max(int(wanted // GROUPS), 1))
         solved = Points.join([solved, solver.evaluate(claimed.z, inside=True)])
         w = np.concatenate([w, log_weights(claimed, solved[-len(claimed) :])])
         efficiency = effective_size(w) / len(w)
@@ -50,9 +47,10 @@ def importance_resampling(
 
 
 def _resampled(solver: SolverTarget, solved: Points, w: Array, rng: np.random.Generator) -> Draws:
-    # Repeats stay side by side, where ArviZ sees them as autocorrelation and not as new draws.
-    order = rng.permutation(len(w))
-    chosen = order[resample(w[order], len(w) - len(w) % REPLICATES, rng)]
+    # Each group's draws stay together and in their order, for R-hat. So do repeats, which ArviZ
+    # then sees as autocorrelation and not as new draws.
+    order = np.arange(len(w)).reshape(-1, GROUPS).T.ravel()
+    chosen = order[resample(w[order], len(w), rng)]
     distinct = len(chosen) ** 2 / (np.bincount(chosen) ** 2).sum()
     stats = {"log_weight": w[chosen] - np.median(w)}
     return Draws(solver, solved[chosen], stats, min(effective_size(w), distinct))
@@ -75,7 +73,6 @@ def _require_light_tail(w: Array) -> None:
 def delayed_acceptance(
     chains: Chains,
     solver: SolverTarget,
-    audit: Audit,
     ess: float,
     keep: Callable[[Draws], None],
     rng: np.random.Generator,
@@ -108,3 +105,6 @@ def delayed_acceptance(
                 raise Stalled(f"the solver accepts only {np.mean(rates):.0%} of the proposals.")
     time = 2 / float(np.mean(rates)) - 1
     return collect(solver, steps, chains=len(solved), ess=ess, expected_time=time, keep=keep)
+
+
+CORRECTIONS = {"importance": importance_resampling, "delayed_acceptance": delayed_acceptance}

@@ -1,98 +1,83 @@
-"""Where to spend full solves besides the posterior's own draws, which are blind to hidden mass."""
-
-import math
+"""Solves beside the posterior's own draws, which are blind wherever a surrogate has no mass."""
 
 import numpy as np
 
 from forward.arrays import Array
+from inverse.checks.certified import likelihood_range
 from inverse.problem.points import Points, spread_out
+from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import Target
-from inverse.samplers.chains import Chains
-from inverse.samplers.tempering import Ladder
+from inverse.samplers.mixture import Mixture
+from inverse.samplers.tempering import Population
 
+MOST_AT_CLIFFS = 6
+_FROM_THE_PRIOR, _FROM_TEMPERING = 10, 10
 _CANDIDATES = 1024
-# A surrogate density this far below the smooth fit to its own draws (in logarithms) is a cliff.
+# A density this far below the smooth fit to its own draws, in logarithms, has fallen off a cliff.
 _CLIFF = 3.0
-BAND = 3.0
-"""The half-width of a surrogate's error band, in its own sds."""
+# A misfit that is wrong by this share of itself says nothing about the mass nearby.
+_GROSSLY = 0.25
+_BAND = 3.0
 
 
-def choose_probes(
-    chains: Chains,
-    ladder: Ladder,
-    posterior: Points,
-    audited: Points,
-    growth: float,
-    rng: np.random.Generator,
+def at_cliffs(
+    target: Target, mixture: Mixture, posterior: Points, rng: np.random.Generator
 ) -> Array:
-    """Coordinates of points that look for mass where the surrogate puts little or none.
-
-    Args:
-        posterior: many draws of the surrogate's posterior.
-        audited: those that are solved anyway.
-        growth: a factor on the number of each kind of probe.
-    """
-
-    def pick(z: Array, count: int) -> Array:
-        return z[spread_out(z, math.ceil(growth * count), rng)]
-
-    target, mixture = chains.target, chains.mixture
-    problem = target.problem
-    tempered = Points.join(ladder.stages[1:])
-    inflation = 1 + 1.5 / np.sqrt(problem.unknowns.dimension)
+    """Coordinates just outside the draws, where the surrogate may have cut off a tail."""
+    inflation = 1 + 1.5 / np.sqrt(posterior.z.shape[1])
     around = target.evaluate(mixture.draw(_CANDIDATES, rng, inflation)).bare
     # No probe may leave the parameters' range: a limit is reached in floating point.
-    around = around[around.log_prior > min(s.log_prior.min() for s in ladder.stages) - 5]
+    around = around[around.log_prior > posterior.log_prior.min() - 10]
+    some = posterior[:: len(posterior) // _CANDIDATES + 1]
+    usual = np.median(mixture.log_density(some.z) - some.log_density())
+    smooth = mixture.log_density(around.z) - usual
+    # Where the fit itself has no mass, a solve could show none either.
+    matters = smooth > np.quantile(some.log_density(), 0.002)
+    cliffs = np.flatnonzero(matters & (smooth - around.log_density() > _CLIFF))
+    nearest = around.z[cliffs[np.argsort(-smooth[cliffs])[: 8 * MOST_AT_CLIFFS]]]
+    return nearest[spread_out(nearest, MOST_AT_CLIFFS, rng)]
 
-    outermost, outer = np.quantile(posterior.log_density(), [0.001, 0.1])
-    rim = around[(outermost < around.log_density()) & (around.log_density() < outer)]
 
-    smooth = mixture.log_density(around.z)
-    usual = np.median(mixture.log_density(posterior.z) - posterior.log_density())
-    cliffs = np.flatnonzero(smooth - around.log_density() > usual + _CLIFF)
-    nearest_cliffs = around[cliffs[np.argsort(-smooth[cliffs])[:48]]]
+def holds_everywhere(
+    target: Target,
+    population: Population,
+    posterior: Points,
+    solver: SolverTarget,
+    rng: np.random.Generator,
+) -> bool:
+    """Whether the surrogate's misfit is roughly right from the prior inwards.
 
-    component = mixture.component_of(posterior.z)
-    missed = np.setdiff1d(component, mixture.component_of(audited.z))
-
-    probes = np.vstack([
-        problem.unknowns.draw_coordinates(math.ceil(growth * 12), rng),
-        pick(tempered.z[tempered.log_density() < outermost], 10),
-        pick(rim.z, 6),
-        pick(nearest_cliffs.z, 6),
-        pick(allowed_by_band(target, Points.join([*ladder.stages, around]), posterior).z, 4),
-        pick(posterior.z[_errors_in_sds(target, posterior) > 1], 4),
-        *(pick(posterior.z[component == each], 1) for each in missed),
+    Then its modes are the solver's, and the solver need not be searched.
+    """
+    problem, tempered = target.problem, Points.join(population.stages)
+    outside = tempered.z[tempered.log_density() < np.quantile(posterior.log_density(), 0.001)]
+    z = np.vstack([
+        problem.unknowns.draw_coordinates(_FROM_THE_PRIOR, rng),
+        outside[spread_out(outside, _FROM_TEMPERING, rng)],
     ])  # fmt: skip
-    if problem.infers_noise:
-        # A large noise scale would forgive any error.
-        probes[:, problem.noise_columns] = rng.choice(
-            posterior.z[:, problem.noise_columns], len(probes)
-        )
-    return probes
+    # A large noise scale would forgive any error.
+    z[:, problem.noise_columns] = np.median(posterior.z[:, problem.noise_columns], axis=0)
+    claimed, best = target.evaluate(z), posterior.log_likelihood.max()
+    if (limits := likelihood_range(target, claimed)) is not None:
+        claimed = claimed[~(limits[1] - limits[0] < _GROSSLY * (best - limits[1]))]
+    if not len(claimed):
+        return True
+    solved = solver.evaluate(claimed.z)
+    mean, error = (each[:, target.observed] for each in (claimed.outputs, claimed.error))
+    said, true = problem.score(claimed.values, mean), solved.log_likelihood
+    admitted = (abs(solved.outputs[:, solver.observed] - mean) <= _BAND * error).all(axis=1)
+    with np.errstate(invalid="ignore"):
+        allowed = _CLIFF + _GROSSLY * np.maximum(best - np.maximum(said, true), 0)
+        return not (np.isfinite(true) & ~admitted & (abs(true - said) > allowed)).any()
 
 
-def _errors_in_sds(target: Target, points: Points) -> Array:
-    """Where this is large, a draw may fit the data only by the surrogate's leave."""
-    problem, at = target.problem, target.observed
-    likelihood, mean = problem.observations.likelihood, points.outputs[:, at]
-    moved = likelihood.standardised(
-        mean + points.error[:, at], mean, problem.noise_scale(points.values)
-    )
-    return abs(moved).max(axis=1)
+def require_no_failure_among(draws: Points, solver: SolverTarget, rng: np.random.Generator) -> None:
+    """For draws of the solver itself, which has no density where it fails: a smooth fit must tell."""
+    smooth, low, high = Mixture.fit(draws.z, rng), draws.z.min(axis=0), draws.z.max(axis=0)
 
+    def density(z: Array) -> Array:
+        # Among many coordinates, one that is far out would hardly lower the fit.
+        near = (abs(z - (low + high) / 2) < 0.6 * (high - low)).all(axis=1)
+        return np.where(near, smooth.log_density(z), -np.inf)
 
-def allowed_by_band(target: Target, candidates: Points, posterior: Points) -> Points:
-    """The unlikely candidates that would be likely if the surrogate erred towards the data."""
-    level = np.quantile(posterior.log_likelihood, 0.01)
-    unlikely = candidates[candidates.log_likelihood < level]
-    # Tempering repeats its points, and only a few of them at a time can have their outputs.
-    distinct, repeats = np.unique(unlikely.z, axis=0, return_inverse=True)
-    hopes = np.full(len(distinct), -np.inf)
-    for start in range(0, len(distinct), _CANDIDATES):
-        points = target.evaluate(distinct[start : start + _CANDIDATES])
-        mean, reach = points.outputs[:, target.observed], BAND * points.error[:, target.observed]
-        hopeful = np.clip(target.problem.observations.values, mean - reach, mean + reach)
-        scores = target.problem.score(points.values, hopeful)
-        hopes[start : start + _CANDIDATES] = np.where(points.error.any(axis=1), scores, -np.inf)
-    return unlikely[hopes[repeats] > np.median(posterior.log_likelihood)]
+    solver.require_no_failure_where(density, draws.z)

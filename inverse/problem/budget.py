@@ -19,15 +19,17 @@ class Budget:
     """Full solves are charged here before they are made, so that the limit is a hard one.
 
     Attributes:
+        rounds: the sets of solves that could each run at once.
         solves: by stage.
         seconds: by stage, up to the last call of `enter`.
     """
 
     limit: float = math.inf
     adjoint_solves: int = 0
+    rounds: int = 0
     solves: Counter[str] = field(default_factory=Counter)
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    _stage: str = "training"
+    _stage: str = "search"
     _since: float = field(default_factory=time.perf_counter)
 
     @property
@@ -55,3 +57,4 @@ class Budget:
             )
         self.solves[self._stage] += int(solves)
         self.adjoint_solves += adjoint
+        self.rounds += solves > 0

@@ -79,8 +79,9 @@ def effective_size(log_weights: Array) -> float:
 
 
 def output_spread(outputs: Array) -> Array:
-    """Each column's sd, kept above round-off so that an error can be divided by it."""
-    return outputs.std(axis=0) + 1e-9 * abs(outputs).max(axis=0) + 1e-300
+    """Each column's sd where it is defined, kept above round-off, to divide errors by."""
+    defined = np.ma.masked_invalid(outputs)
+    return (defined.std(axis=0) + 1e-9 * abs(defined).max(axis=0)).filled(0) + 1e-100
 
 
 def spread_out(z: Array, count: int, rng: np.random.Generator) -> Indices:

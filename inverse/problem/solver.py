@@ -26,10 +26,18 @@ from surrogates.protocol import Refinable, Surrogate
 # No emulator can use more runs than this.
 _MOST_REMEMBERED = 50_000
 _MOST_JACOBIAN_ENTRIES = 100_000
+_STEP = 1e-5
+# A value that has been rounded to a limit of its prior has no finite coordinate.
+_FAR = 1e3
 _INSIDE = (
     "That is inside the posterior. Mend the solver there, or narrow the prior; or, if such "
     "parameters are impossible, say so with Problem(..., failure_means_zero=True)."
 )
+
+
+def keeps_jacobians(problem: Problem) -> bool:
+    """Whether its Jacobians are small enough to keep whole."""
+    return len(problem.model.outputs) * problem.prior.dimension <= _MOST_JACOBIAN_ENTRIES
 
 
 class SolverTarget(Target):
@@ -37,7 +45,7 @@ class SolverTarget(Target):
 
     Attributes:
         failed: the coordinates of each failed solve, and how it failed.
-        sloped: the parameters' values, the outputs and the Jacobian of each run that has one.
+        jacobian_runs: the parameters' values, the outputs and the Jacobian of each run that has one.
         keeps_jacobians: whether those are small enough to keep. If not, they have only the
             observed rows.
     """
@@ -47,8 +55,8 @@ class SolverTarget(Target):
     def __init__(self, problem: Problem, budget: Budget, runner: Runner) -> None:
         super().__init__(problem, runner.model.outputs, budget)
         self.runner, self.differentiable = runner, isinstance(runner.model, Differentiable)
-        self.sloped: list[tuple[Array, Array, Array]] = []
-        small = len(self.outputs) * problem.prior.dimension <= _MOST_JACOBIAN_ENTRIES
+        self.jacobian_runs: list[tuple[Array, Array, Array]] = []
+        small = keeps_jacobians(problem)
         self.keeps_jacobians = self.differentiable and small
         self._rows = list(range(len(self.outputs))) if small else sorted(self.observed)
         self.failed: list[tuple[Array, Failure]] = []
@@ -70,46 +78,47 @@ class SolverTarget(Target):
         parameters = self.problem.parameters(points.values)
         return points, as_snapshots(self.runner.model, parameters, outcomes)
 
-    def with_jacobians(self, z: Array) -> tuple[Points, list[Outcome]]:
-        """As `evaluate`, with an adjoint solve for each output. The Jacobians join `sloped`."""
-        points, outcomes = self._solve(z, fields=True, inside=False, runner=self._sloped_runner)
+    def linearised(self, z: Array) -> tuple[Points, Array]:
+        """As `evaluate`, and the observed outputs' Jacobians in the coordinates, from adjoints."""
+        points, outcomes = self._solve(z, fields=True, inside=False, runner=self._jacobian_runner)
         self.budget.charge(0, adjoint=len(z) * len(self._rows))
-        for values, run in zip(points.values, outcomes, strict=True):
-            if isinstance(run, Run) and self.keeps_jacobians:
-                own = values[: self.problem.prior.dimension]
-                self.sloped.append((own, run.outputs, run.fields[GRADIENTS]))
-        return points, outcomes
+        size, rows = self.problem.prior.dimension, np.searchsorted(self._rows, self.observed)
+        jacobians = np.full((len(z), len(rows), size), np.nan)
+        for index, run in enumerate(outcomes):
+            if isinstance(run, Run):
+                jacobians[index] = run.fields[GRADIENTS][rows]
+                if self.keeps_jacobians:
+                    own = points.values[index, :size]
+                    self.jacobian_runs.append((own, run.outputs, run.fields[GRADIENTS]))
+        return points, np.stack([j @ self._stretch(at) for j, at in zip(jacobians, z, strict=True)])
 
-    def linearised(self, z: Array, step: Array | float) -> tuple[Points, Callable[[], Array]]:
-        if not self.differentiable:
-            return super().linearised(z, step)
-        here, (run,) = self.with_jacobians(z[None])
-
-        def in_coordinates() -> Array:
-            rows = np.searchsorted(self._rows, self.observed)
-            jacobian = run.fields[GRADIENTS][rows]  # type: ignore[union-attr]
-            up, down = self.problem.decode(z + np.array([[1e-5], [-1e-5]]))[0]
-            return np.pad(jacobian, ((0, 0), (0, len(z) - jacobian.shape[1]))) * (up - down) / 2e-5
-
-        return here, in_coordinates
+    def _stretch(self, z: Array) -> Array:
+        """The Jacobian of the parameters in their coordinates."""
+        size = self.problem.prior.dimension
+        steps = _STEP * np.eye(size, len(z))
+        up, down = (self.problem.decode(z + each)[0][:, :size] for each in (steps, -steps))
+        return (up - down).T / (2 * _STEP)
 
     @functools.cached_property
-    def _sloped_runner(self) -> Runner:
+    def _jacobian_runner(self) -> Runner:
         return self.runner.beside(
             Sloped(self.runner.model, np.equal.outer(self._rows, range(len(self.outputs))) * 1.0),
             "jacobians",
         )
 
-    def given(self, z: Array, outputs: Array) -> Points:
-        """The points at which the outputs are already known."""
-        values, log_prior = self.problem.decode(z)
-        log_likelihood = self.problem.score(values, outputs[:, self.observed])
-        return Points(z, values, log_prior, log_likelihood, outputs, np.zeros_like(outputs))
-
     def history(self, outputs: Sequence[str]) -> tuple[Array, Array]:
         """The parameters' values side by side, and these outputs, of every run that worked."""
         values = np.stack([np.frombuffer(key) for key in self._history])
         return values, np.stack(list(self._history.values()))[:, self.columns(outputs)]
+
+    def known(self) -> Points:
+        """The same runs as points, with any unknowns of the noise at their prior's median."""
+        if not self.solved:
+            return self.no_points()
+        values, outputs = self.history(self.outputs)
+        z = np.zeros((len(values), self.problem.unknowns.dimension))
+        z[:, : values.shape[1]] = np.clip(self.problem.prior.encode(values), -_FAR, _FAR)
+        return self.given(z, outputs)
 
     def outputs_at(self, values: Array) -> Array:
         """The outputs at rows of parameter values, solving only those that are new."""

@@ -28,18 +28,21 @@ class Target(ABC):
     Attributes:
         outputs: the names of the columns of `Points.outputs`.
         observed: the columns that are observed, in the observations' order.
+        predicted: the others.
         cheap: whether the density is tensor code throughout.
         differentiable: whether `log_density` works.
-        lanes: how many chains it suits.
+        chains: how many it suits.
     """
 
     cheap: bool
     differentiable: bool
-    lanes = 16
+    chains = 16
+    surrogate: Surrogate | None = None
 
     def __init__(self, problem: Problem, outputs: Sequence[str], budget: Budget) -> None:
         self.problem, self.outputs, self.budget = problem, tuple(outputs), budget
         self.observed = self.columns(problem.observed)
+        self.predicted = sorted(set(range(len(self.outputs))) - set(self.observed))
 
     def columns(self, names: Sequence[str]) -> list[int]:
         """Where these outputs stand in `Points.outputs`."""
@@ -57,16 +60,19 @@ class Target(ABC):
         """Tensor code whose first argument is `log_density`, as a program of its other ones."""
         return engine.compiled(functools.partial(function, self.log_density), calls_host=True)
 
-    def linearised(self, z: Array, step: Array | float) -> tuple[Points, Callable[[], Array]]:
-        """One point, and a way to its observed outputs' Jacobian (observed, coordinates)."""
-        here, steps = self.evaluate(z[None]), np.broadcast_to(step, z.shape)
+    def given(self, z: Array, outputs: Array) -> Points:
+        """The points at which the outputs are already known, and taken as exact."""
+        values, log_prior = self.problem.decode(z)
+        log_likelihood = self.problem.score(values, outputs[:, self.observed])
+        return Points(z, values, log_prior, log_likelihood, outputs, np.zeros_like(outputs))
 
-        def by_differences() -> Array:
-            size = self.problem.prior.dimension  # a step in a noise scale needs no solve
-            changes = self.evaluate(z + np.diag(steps)[:size]).outputs - here.outputs
-            return np.pad(changes[:, self.observed].T, ((0, 0), (0, len(z) - size))) / steps
-
-        return here, by_differences
+    def no_points(self) -> Points:
+        """With no rows, for others to be joined to."""
+        z, outputs = (
+            np.empty((0, self.problem.unknowns.dimension)),
+            np.empty((0, len(self.outputs))),
+        )
+        return Points(z, z, np.empty(0), np.empty(0), outputs, outputs)
 
     def charge_gradients(self, count: int) -> None:
         """Count evaluations of `log_density`, which compiled code cannot do for itself."""
@@ -81,7 +87,8 @@ class TensorTarget(Target):
     """
 
     cheap = differentiable = True
-    lanes = engine.BLOCK
+    surrogate: Surrogate
+    chains = engine.BLOCK
 
     def __init__(
         self,
@@ -122,7 +129,7 @@ class TensorTarget(Target):
             sizes = len(self.outputs), self.problem.unknowns.dimension
             row_bytes = _BYTES_PER_CHAIN + 8 * _COPIES * (sizes[0] ** 2 + sizes[1])
             wanted = np.clip(ess // _ESS_PER_CHAIN, engine.BLOCK, _MOST_CHAINS)
-            self.lanes = max(device.rows(row_bytes, wanted), 4)
+            self.chains = max(device.rows(row_bytes, wanted), 4)
 
     def _log_density(self, arrays: Any, z: Tensor) -> Tensor:
         _, log_prior, log_likelihood, _, _ = self._fields(arrays, z)
@@ -147,7 +154,10 @@ class TensorTarget(Target):
     def _observed_part(self, tensor: Tensor) -> Tensor:
         if isinstance(tensor, Scaled):
             gains = None if tensor.gains is None else self._observed_part(tensor.gains)
-            return Scaled(tensor.shape[self.observed], tensor.sizes, gains)
+            shape = tensor.shape[self.observed]
+            # The likelihood's cost grows as the cube of the columns.
+            used = int(np.flatnonzero(shape.any(axis=0)).max(initial=0)) + 1
+            return Scaled(shape[:, :used], tensor.sizes[:, :used], gains)
         first, count = self.observed[0], len(self.observed)
         if self.observed == list(range(first, first + count)):
             return tensor[:, first : first + count]  # a slice's gradient is far cheaper
@@ -155,19 +165,12 @@ class TensorTarget(Target):
 
 
 class InterpretedTarget(TensorTarget):
-    """The same for a surrogate that is soon replaced, and so is not worth compiling."""
+    """The same for a surrogate that is soon replaced, of which only gradients are compiled."""
 
-    differentiable = False
-
+    @np.errstate(all="ignore")
     def evaluate(self, z: Array) -> Points:
-        # In blocks, because a batch holds a matrix per point.
-        return Points.join([self._block(part) for part in np.array_split(z, len(z) // 1024 + 1)])
-
-    def _block(self, z: Array) -> Points:
-        values, log_prior = self.problem.decode(z)
+        # In blocks that stay in the processor's cache.
+        parts = np.array_split(z, len(z) // 513 + 1)
+        arrays = self.problem.readings, self._program.arrays
         with engine.interpreted():
-            mean, factor = self.surrogate.moments(self.problem.parameters(values))
-            observed = self._observed_part(mean), self._observed_part(factor)
-            error = np.sqrt(error_variance(factor))
-        log_likelihood = self.problem.score(values, *observed)
-        return Points(z, values, log_prior, log_likelihood, mean, error)
+            return Points.join([Points(part, *self._fields(arrays, part)) for part in parts])

@@ -32,7 +32,7 @@ def adapted(mixture: Mixture, z: Array, scores: Array | None, ess: float) -> Mix
 
 
 def merged(mixture: Mixture, paths: Array, jumped: Mask) -> Mixture:
-    """One component for all the peaks between which chains walk without a jump.
+    """One component for all the modes between which chains walk without a jump.
 
     Args:
         paths: coordinates, (chains, steps, d).

@@ -18,11 +18,11 @@ STEPS = 8
 _STAGES = 1 + 3 * STEPS
 
 
-class Plan(NamedTuple):
+class Stages(NamedTuple):
     """Every array has a row per stage, and always the same shape."""
 
-    stages: Tensor
-    """How many are used."""
+    used: Tensor
+    """How many."""
     draws: Tensor
     """The momenta; or where the step size is zero, the points that are proposed."""
     step_sizes: Tensor
@@ -38,8 +38,8 @@ class Plan(NamedTuple):
         step_sizes: Array,
         jumps: Mixture | None,
         rng: np.random.Generator,
-    ) -> tuple["Plan", Indices]:
-        """A plan with a move for each of the `leapfrogs`, and the stages of those moves.
+    ) -> tuple["Stages", Indices]:
+        """A move for each of the `leapfrogs`, and the indices of those moves' stages.
 
         The first stage finds the density at z. With `jumps`, one comes before and after each move.
         """
@@ -57,9 +57,12 @@ class Plan(NamedTuple):
 
 
 def run_block(
-    log_density: Callable[[Tensor], Tensor], plan: Plan, metric: Tensor, proposal: Components
-) -> tuple[Tensor, Tensor, Tensor]:
-    """After each stage: the coordinates, the log acceptance ratio, and the whitened gradient."""
+    log_density: Callable[[Tensor], Tensor], plan: Stages, metric: Tensor, proposal: Components
+) -> tuple[Tensor, ...]:
+    """For each stage: the coordinates, log acceptance ratio, whitened gradient and energy error.
+
+    The last is the largest that was finite, so a region without density is no divergence.
+    """
 
     def stage(
         index: Tensor, z: Tensor, density: Tensor, gradient: Tensor, *record: Tensor
@@ -67,34 +70,38 @@ def run_block(
         drawn, size, leapfrogs, threshold = (tf.gather(each, index) for each in plan[1:])
         is_jump, size = tf.equal(size[0], 0), size[:, None]
 
-        def leapfrog(done: Tensor, x: Tensor, momentum: Tensor, _: Tensor, slope: Tensor) -> Tensor:
-            momentum += size / 2 * slope
+        def leapfrog(done: Tensor, x: Tensor, momentum: Tensor, *rest: Tensor) -> Tensor:
+            _, force, worst = rest
+            momentum += size / 2 * force
             x += tf.matmul(size * momentum, metric, transpose_b=True)
-            height, slope = tfp.math.value_and_gradient(log_density, x)
-            slope = tf.matmul(slope, metric)
-            return done + 1, x, momentum + size / 2 * slope, height, slope
+            height, force = tfp.math.value_and_gradient(log_density, x)
+            force = tf.matmul(force, metric)
+            momentum += size / 2 * force
+            error = density - height + tf.reduce_sum(momentum**2 - drawn**2, axis=1) / 2
+            worst = tf.where(tf.math.is_finite(error), tf.maximum(error, worst), worst)
+            return done + 1, x, momentum, height, force, worst
 
         # A gradient that is undefined at z must not spoil the jump away from there.
         start = tf.where(is_jump, drawn, z), drawn, density, tf.where(is_jump, drawn, gradient)
-        _, end, momentum, height, slope = tf.while_loop(
-            lambda done, *_: done < leapfrogs, leapfrog, (np.int32(0), *start)
+        _, end, momentum, height, force, worst = tf.while_loop(
+            lambda done, *_: done < leapfrogs,
+            leapfrog,
+            (np.int32(0), *start, tf.zeros_like(density)),
         )
         both = tf.reduce_logsumexp(proposal.at(tf.concat([z, end], axis=0), tf)[0], axis=0)
         back, forth = both[: z.shape[0]], both[z.shape[0] :]
         kinetic = tf.reduce_sum(drawn**2 - momentum**2, axis=1) / 2
         log_ratio = height - density + tf.where(is_jump, back - forth, kinetic)
         kept = log_ratio > threshold
-        z, gradient = tf.where(kept[:, None], end, z), tf.where(kept[:, None], slope, gradient)
+        z, gradient = tf.where(kept[:, None], end, z), tf.where(kept[:, None], force, gradient)
         written = (
             tf.tensor_scatter_nd_update(rows, index[None, None], row[None])
-            for rows, row in zip(record, (z, log_ratio, gradient), strict=True)
+            for rows, row in zip(record, (z, log_ratio, gradient, worst), strict=True)
         )
         return index + 1, z, tf.where(kept, height, density), gradient, *written
 
     origin = tf.zeros_like(plan.draws[0])
     first = np.int32(0), plan.draws[0], origin[:, 0] - np.inf, origin
-    record = map(tf.zeros_like, (plan.draws, plan.thresholds, plan.draws))
-    *_, path, log_ratios, gradients = tf.while_loop(
-        lambda index, *_: index < plan.stages, stage, (*first, *record)
-    )
-    return path, log_ratios, gradients
+    record = map(tf.zeros_like, (plan.draws, plan.thresholds) * 2)
+    final = tf.while_loop(lambda index, *_: index < plan.used, stage, (*first, *record))
+    return tuple(final[len(first) :])

@@ -1,7 +1,8 @@
 """Many Markov chains on one target: warmed up, frozen, and then run."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -11,23 +12,35 @@ from inverse.problem.budget import Stalled
 from inverse.problem.points import Points
 from inverse.problem.targets import Target
 from inverse.samplers.adaptation import adapted, merged
+from inverse.samplers.convergence import MOST_DIVERGING, diverging_share, is_degenerate
 from inverse.samplers.draws import MIN_ESS_PER_CHAIN, SLOW_MIXING, Draws, collect
-from inverse.samplers.kernel import SCORES, Compiled, Sampler, Stats
+from inverse.samplers.kernel import GROUPS, SCORES, Compiled, Sampler, Stats
 from inverse.samplers.mixture import Mixture, jump
+from inverse.samplers.tempering import MODES_SHARE, Population
 
 _WARM_UP_WINDOWS = (24, 48, 96, 192, 384, 768, 1536, 3072)
-# Chains that start near a peak first spread out, and then show the shape of the posterior.
+# Chains that start near a mode first spread out, and then show the shape of the posterior.
 _SHORT_WINDOWS = (12, 12)
 _RARELY = 0.2
+_MOST_HALVINGS = 4
+_COLLAPSED = (
+    "the chains have collapsed: in one direction, the posterior is far wider than their draws. Try "
+    "another sampler, or narrow the prior."
+)
+
+
+class Diverging(Stalled):
+    """Trajectories diverge however short their steps are."""
 
 
 class Chains:
-    """Chains that start from particles and are warmed up on construction.
+    """Chains that start from their own group's particles, and are warmed up on construction.
+
+    All chains share the kernel's tuning and the proposals. What one group has found is thus
+    offered to the others, and if they cannot take it up, R-hat shows that.
 
     Args:
-        guide: a first fit, for particles that are not yet draws of the target. There is then one
-            for each chain, with those of one peak together, so that R-hat sees whether they cross.
-        ess: what will be asked for. Before a long run, a guide is worth improving for longer.
+        ess: what will be asked for. Before a long run, the fit is worth improving for longer.
 
     Attributes:
         points: where each chain stands.
@@ -38,45 +51,64 @@ class Chains:
         self,
         target: Target,
         sampler: Sampler,
-        particles: Points,
+        population: Population,
         rng: np.random.Generator,
-        guide: Mixture | None = None,
         ess: float = 0,
     ) -> None:
         self.target, self._rng, self._jumping = target, rng, True
         self.kernel = sampler.kernel(target)
-        count = sum(map(len, self.kernel.turns))
+        count, particles = sum(map(len, self.kernel.turns)), population.particles
+        groups = np.split(np.arange(len(particles)), GROUPS)
         few = count > len(particles)
-        self.points = particles if guide else particles[rng.choice(len(particles), count, few)]
-        self._unused = self.points[:0]
-        self.mixture = guide or Mixture.fit(particles.z, rng)
-        enough = max(MIN_ESS_PER_CHAIN * count, min(ess / 10, 500) if guide else 0)
+        self.points = particles
+        if population.tempered:
+            rows = np.concatenate([rng.choice(own, count // GROUPS, few) for own in groups])
+            self.points = target.evaluate(particles.z[rows])
+            self._warm_up(population, MIN_ESS_PER_CHAIN * count)
+        else:
+            self._warm_up(population, max(MIN_ESS_PER_CHAIN * count, min(ess / 10, 500)))
+
+    def _warm_up(self, population: Population, enough: float) -> None:
+        """In windows that double, until one yields enough effective draws that are not too thin."""
+        rng, modes, known = self._rng, population.modes, population.particles.z
+        first = () if population.tempered else _SHORT_WINDOWS
+        if modes and not population.tempered:
+            self.mixture = modes
+        else:
+            self.mixture = Mixture.fit(known, rng).joined(modes, MODES_SHARE / 2)
         with progress.bar("warm-up", None) as bar:
-            for index, window in enumerate((_SHORT_WINDOWS if guide else ()) + _WARM_UP_WINDOWS):
+            for index, window in enumerate(first + _WARM_UP_WINDOWS):
                 self.kernel, self.points = self.kernel.tuned(self.points, self.mixture, rng)
                 steps = []
                 for points, stats in self._steps(window):
                     steps.append((points.bare, stats))
                     bar.update()
-                pilot = Draws.from_steps(target, steps)
-                if index >= bool(guide) * len(_SHORT_WINDOWS) and pilot.ess >= enough:
+                pilot = Draws.from_steps(self.target, steps)
+                mixed = index >= len(first) and pilot.ess >= enough
+                if mixed and not is_degenerate(self.target, pilot.points):
                     self.autocorrelation_time = len(pilot.points) / pilot.ess
                     return
-                if guide:
-                    self._adapt(pilot)
+                if population.tempered:
+                    # The particles keep small modes in the fit, unless they have collapsed.
+                    z = pilot.points.z if mixed else np.vstack([known, pilot.points.z])
+                    self.mixture = Mixture.fit(z, rng).joined(modes, MODES_SHARE / 2)
                 else:
-                    self.mixture = Mixture.fit(np.vstack([particles.z, pilot.points.z]), rng)
+                    self._adapt(pilot, steps)
+        if mixed:
+            raise Stalled(_COLLAPSED)
         raise Stalled(
-            f"{count} chains gave an ESS of {pilot.ess:.0f} in {window} steps. {SLOW_MIXING}"
+            f"{len(self.points)} chains gave an ESS of {pilot.ess:.0f} in {window} steps. "
+            f"{SLOW_MIXING}"
         )
 
-    def _adapt(self, pilot: Draws) -> None:
+    def _adapt(self, pilot: Draws, steps: Sequence[tuple[Points, Stats]]) -> None:
         stats = pilot.stats
         z, scores = stats[SCORES].swapaxes(0, 1) if SCORES in stats else (pilot.points.z, None)
-        jumped = stats["jump_acceptance_rate"].reshape(len(self.points), -1) > 0
-        distinct = merged(self.mixture, pilot.points.z.reshape(*jumped.shape, -1), jumped)
+        paths = np.stack([points.z for points, _ in steps], axis=1)
+        jumped = np.column_stack([each["jump_acceptance_rate"] > 0 for _, each in steps])
+        distinct = merged(self.mixture, paths, jumped)
         self.mixture = adapted(distinct, z, scores, max(pilot.ess, len(self.points)))
-        # About a single peak in many dimensions, jumps are paid for and seldom taken.
+        # About a single mode in many dimensions, jumps are paid for and seldom taken.
         self._jumping = float(jumped.mean()) > _RARELY or len(self.mixture.weights) > 1
 
     @property
@@ -129,11 +161,24 @@ class Chains:
             yield self.points, stats
 
     def converge(self, ess: float, keep: Callable[[Draws], None]) -> Draws:
-        """New draws that meet the stopping rule."""
-        count, time = len(self.points), self.autocorrelation_time
-        draws = collect(
-            self.target, self.steps, chains=count, ess=ess, expected_time=time, keep=keep
-        )
+        """New draws that meet the stopping rule, with steps so short that hardly any diverge."""
+        for _ in range(_MOST_HALVINGS + 1):
+            count, time = len(self.points), self.autocorrelation_time
+            draws = collect(
+                self.target, self.steps, chains=count, ess=ess, expected_time=time, keep=keep
+            )
+            if (share := diverging_share(draws.stats)) <= MOST_DIVERGING:
+                break
+            progress.say(f"{share:.1%} of the trajectories diverged: halving their steps.")
+            self.kernel = cast(Compiled, self.kernel).more_cautious()
+        else:
+            raise Diverging(
+                f"{share:.1%} of the trajectories diverge, even with much shorter steps. The "
+                "posterior has a cliff or a narrow funnel: try sampler=inverse.Emcee(), or give an "
+                "inferred scale a prior that keeps it away from zero."
+            )
+        if is_degenerate(self.target, draws.points):
+            raise Stalled(_COLLAPSED)
         self.autocorrelation_time = len(draws.points) / draws.ess
         return draws
 
@@ -143,14 +188,15 @@ class Chains:
         return math.ceil(2 * self.autocorrelation_time)
 
     def independent(self, count: int) -> Points:
-        """New draws, so far apart along the chains that they count as independent."""
-        batches = [self._unused]
-        while sum(map(len, batches)) < count:
+        """New draws, so far apart along the chains that they count as independent.
+
+        The groups take turns: draw i is from group i modulo their number.
+        """
+        in_turn, batches = np.arange(len(self.points)).reshape(GROUPS, -1).T.ravel(), []
+        for _ in range(math.ceil(count / len(self.points))):
             if self._compiled:
                 self.points = self.after(self.points, self.points.z[:0], self.steps_to_forget)
             else:
                 *_, _ = self._steps(self.steps_to_forget)
-            batches.append(self.points)
-        pool = Points.join(batches)
-        self._unused = pool[count:]
-        return pool[:count]
+            batches.append(self.points[in_turn])
+        return Points.join(batches)[:count]

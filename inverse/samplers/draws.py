@@ -15,13 +15,14 @@ from forward.arrays import Array
 from inverse.problem.budget import Stalled
 from inverse.problem.points import Points
 from inverse.problem.targets import Target
-from inverse.samplers.kernel import REPLICATES, Stats
+from inverse.samplers.convergence import MOST_DIVERGING, diverging_share
+from inverse.samplers.kernel import GROUPS, Stats
 
 MAX_RHAT = 1.01
 _MANY_DRAWS = 20_000
 # ESS says little of the sd of a skewed posterior, and these draws take a fraction of a second.
 _FEWEST_CHEAP_DRAWS = 4096
-MIN_ESS_PER_CHAIN = 5
+MIN_ESS_PER_CHAIN = 6
 """Below this, chains that never move could pass on the strength of their number."""
 
 type Steps = Callable[[int], Iterator[tuple[Points, Stats]]]
@@ -29,10 +30,11 @@ type Steps = Callable[[int], Iterator[tuple[Points, Stats]]]
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """Draws of a target, chain after chain.
+    """Draws of a target, group after group.
 
-    Many short chains are stored end to end as a few long ones. R-hat across those is the nested
-    R-hat, and their autocorrelation is that of the chains.
+    A group holds the first halves of its chains end to end, and then their second halves. So split
+    R-hat compares the groups, and also early draws with late ones, while neighbouring draws have
+    the autocorrelation of the chains.
     """
 
     target: Target
@@ -44,8 +46,8 @@ class Draws:
     def from_steps(cls, target: Target, steps: Sequence[tuple[Points, Stats]]) -> "Draws":
         """The draws from the state of all chains after each step."""
         points, stats = zip(*steps, strict=True)
-        joined = {name: _chain_after_chain(*(each[name] for each in stats)) for name in stats[0]}
-        return cls(target, Points.combine(_chain_after_chain, *points), joined)
+        joined = {name: _in_groups(*(each[name] for each in stats)) for name in stats[0]}
+        return cls(target, Points.combine(_in_groups, *points), joined)
 
     @functools.cached_property
     def ess(self) -> float:
@@ -62,7 +64,7 @@ class Draws:
 
     @functools.cached_property
     def rhat(self) -> float:
-        """The largest rank-normalised R-hat of any unknown."""
+        """The largest rank-normalised split R-hat of any unknown."""
         from arviz_stats.base import array_stats
 
         rhats = _by_unknown(array_stats.rhat, by_replicate(self.points.values))
@@ -94,13 +96,17 @@ def _by_unknown(diagnostic: Callable[..., Array], values: Array, **options: obje
         return np.array(list(threads.map(of, np.moveaxis(values, 2, 0))))
 
 
-def _chain_after_chain(*steps: Array) -> Array:
-    return np.stack(steps, axis=1).reshape(len(steps) * len(steps[0]), *steps[0].shape[1:])
+def _in_groups(*steps: Array) -> Array:
+    rest = steps[0].shape[1:]
+    chains = np.stack(steps, axis=1).reshape(GROUPS, len(steps[0]) // GROUPS, len(steps), *rest)
+    halves = np.array_split(chains, 2, axis=2)
+    joined = [half.reshape(GROUPS, half.shape[1] * half.shape[2], *rest) for half in halves]
+    return np.concatenate(joined, axis=1).reshape(len(steps) * len(steps[0]), *rest)
 
 
 def by_replicate(array: Array) -> Array:
     """An array with one row per draw, as (chain, draw, ...)."""
-    return array.reshape(REPLICATES, len(array) // REPLICATES, *array.shape[1:])
+    return array.reshape(GROUPS, len(array) // GROUPS, *array.shape[1:])
 
 
 def collect(
@@ -112,7 +118,7 @@ def collect(
     expected_time: float,
     keep: Callable[[Draws], None],
 ) -> Draws:
-    """Step until the stopping rule is met.
+    """Step until the stopping rule is met, or until trajectories are seen to diverge.
 
     Args:
         expected_time: the autocorrelation time in steps, as far as it is known.
@@ -135,7 +141,8 @@ def collect(
                 if len(steps) >= 4:
                     keep(draws := Draws.from_steps(target, steps))
             reached = min(draws.ess, 2 * draws.spread_ess) if target.cheap else draws.ess
-            if draws.suffice(ess) and (reached >= ess or goal >= most):
+            diverges = diverging_share(draws.stats) > MOST_DIVERGING
+            if diverges or (draws.suffice(ess) and (reached >= ess or goal >= most)):
                 return draws
             if goal >= most:
                 raise Stalled(

@@ -9,7 +9,7 @@ import numpy as np
 from forward.arrays import Array, Indices
 from inverse.problem.points import Points, metropolis
 from inverse.problem.targets import Target
-from inverse.samplers.kernel import REPLICATES, Stats
+from inverse.samplers.kernel import GROUPS, Stats
 from inverse.samplers.mixture import Mixture
 
 
@@ -31,11 +31,11 @@ class Emcee:
 
         dimension = target.problem.unknowns.dimension
         fewest = max(2 * dimension, 4)
-        usual = max(fewest + 4, max(32, target.lanes // REPLICATES) if target.cheap else 12)
+        usual = max(fewest + 4, max(32, target.chains // GROUPS) if target.cheap else 12)
         walkers = usual if self.walkers is None else self.walkers
         if walkers < fewest or walkers % 2:
             raise ValueError(f"walkers is {walkers}; expected an even number, at least {fewest}.")
-        halves = np.arange(REPLICATES * walkers).reshape(REPLICATES, 2, -1)
+        halves = np.arange(GROUPS * walkers).reshape(GROUPS, 2, -1)
         # Not DESnookerMove: in emcee 3.1.6 it does not preserve its target.
         chosen = [moves.DEMove(), moves.DEMove(), moves.StretchMove()]
         for move in chosen:
@@ -53,7 +53,7 @@ class _Kernel:
         # emcee's own driver would evaluate one ensemble at a time, and seed itself globally.
         move = self.moves[int(rng.integers(len(self.moves)))]
         state = np.random.RandomState(rng.bit_generator)
-        halves = zip(np.split(points.z, REPLICATES), np.split(others, REPLICATES), strict=True)
+        halves = zip(np.split(points.z, GROUPS), np.split(others, GROUPS), strict=True)
         proposed = [move.get_proposal(moving, [still], state) for moving, still in halves]
         z, log_factors = map(np.concatenate, zip(*proposed, strict=True))
         proposals = self.target.evaluate(z)

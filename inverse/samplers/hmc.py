@@ -10,17 +10,16 @@ import numpy as np
 from forward.arrays import Array, Indices
 from inverse.problem.points import Points
 from inverse.problem.targets import Target
-from inverse.samplers.blocks import STEPS, Plan, run_block
+from inverse.samplers.blocks import STEPS, Stages, run_block
 from inverse.samplers.kernel import SCORES, Stats, require_chains
 from inverse.samplers.mixture import Mixture
 
 _TUNING_MOVES = 12
 _FEW_LEAPFROGS = 3
-_MAX_LEAPFROGS = 128
+_MAX_LEAPFROGS = 256
 # With the random lengths and steps, this makes a quarter of an orbit in the widest direction.
 _TRAJECTORY, _MOST_REACH = 3.6, 1.6
 _DIVERGENT_ENERGY = 1000
-_MOST_DIVERGING = 0.01
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class HMC:
         return _Kernel(
             target=target,
             program=target.compiled(run_block),
-            turns=[np.arange(self.chains or target.lanes)],
+            turns=[np.arange(self.chains or target.chains)],
             target_acceptance=self.target_acceptance,
             mixture=Mixture(np.ones(1), np.zeros((1, dimension)), np.eye(dimension)[None]),
             step_size=dimension**-0.25,
@@ -91,15 +90,15 @@ class _Kernel:
         # Random lengths avoid resonance; random step sizes let each chain into narrow places.
         leapfrogs = rng.integers((self.leapfrogs + 1) // 2, self.leapfrogs + 1, steps)
         sizes = self.step_size * np.exp(rng.uniform(-1, 0, (steps, len(z))))
-        plan, moves = Plan.of(z, leapfrogs, sizes, self.mixture if jumping else None, rng)
-        self.target.charge_gradients(len(z) * int(plan.leapfrogs[: plan.stages].sum()))
-        path, log_ratios, gradients = self.program(plan, self._metric, self.mixture.padded)
+        plan, moves = Stages.of(z, leapfrogs, sizes, self.mixture if jumping else None, rng)
+        self.target.charge_gradients(len(z) * int(plan.leapfrogs[: plan.used].sum()))
+        path, log_ratios, gradients, errors = self.program(plan, self._metric, self.mixture.padded)
         log_ratios = np.nan_to_num(log_ratios, nan=-np.inf)
         accepted = (log_ratios > plan.thresholds).astype(np.float64)
         stats = [
             {
                 "acceptance_rate": np.exp(np.minimum(log_ratios[at], 0)),
-                "diverging": log_ratios[at] < -_DIVERGENT_ENERGY,
+                "diverging": errors[at] > _DIVERGENT_ENERGY,
                 "step_size": plan.step_sizes[at],
                 "n_steps": np.full(len(z), plan.leapfrogs[at]),
                 "jump_acceptance_rate": jumping * accepted[[at - 1, at + jumping]].mean(axis=0),
@@ -117,7 +116,7 @@ class _Kernel:
             (z,), (stats,) = kernel._reaching()._block(z, 1, False, rng)
             excess = stats["acceptance_rate"].mean() - self.target_acceptance
             # A divergence marks a place too narrow for the step, however good the mean acceptance.
-            change = min(excess, -0.15) if stats["diverging"].mean() > _MOST_DIVERGING else excess
+            change = min(excess, -0.15) if stats["diverging"].any() else excess
             kernel = replace(kernel, step_size=kernel.step_size * np.exp(change * 2 * 0.9**move))
         # At first, short trajectories and the jumps are most often enough.
         if self.warm and not mixture.reach:
@@ -129,6 +128,10 @@ class _Kernel:
                     break
                 kernel, pace = longer, longer_pace
         return kernel._reaching(), self.target.evaluate(z)
+
+    def more_cautious(self) -> "_Kernel":
+        leapfrogs = min(2 * self.leapfrogs, _MAX_LEAPFROGS)
+        return replace(self, step_size=self.step_size / 2, leapfrogs=leapfrogs)
 
     @property
     def _metric(self) -> Array:

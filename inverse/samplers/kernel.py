@@ -12,16 +12,16 @@ from inverse.samplers.mixture import Mixture
 
 type Stats = dict[str, Array]
 
-REPLICATES = 4
-"""Chains are stored in this many groups that never interact, and R-hat compares the groups."""
+GROUPS = 4
+"""Chains come in this many groups, which are tempered apart, and R-hat compares the groups."""
 SCORES = "scores"
 """For warm-up alone: each chain's coordinates and its gradient there, (chains, 2, d)."""
 
 
 def require_chains(chains: int | None) -> None:
-    """Refuse a number that the replicates cannot share."""
-    if chains is not None and (chains < 1 or chains % REPLICATES):
-        raise ValueError(f"chains is {chains}; expected a multiple of {REPLICATES}.")
+    """Refuse a number that the groups cannot share."""
+    if chains is not None and (chains < 1 or chains % GROUPS):
+        raise ValueError(f"chains is {chains}; expected a multiple of {GROUPS}.")
 
 
 class Kernel(Protocol):
@@ -51,6 +51,9 @@ class Compiled(Protocol):
 
     def after(self, points: Points, count: int, jumping: bool, rng: np.random.Generator) -> Points:
         """The chains after the last."""
+
+    def more_cautious(self) -> Kernel:
+        """With shorter steps, for a target on which its trajectories diverge."""
 
 
 @runtime_checkable

@@ -32,7 +32,7 @@ class PCN:
 
     def kernel(self, target: Target) -> "_Kernel":
         """An untuned kernel for this target."""
-        return _Kernel(target, [np.arange(self.chains or target.lanes)])
+        return _Kernel(target, [np.arange(self.chains or target.chains)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,53 +2,57 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from forward.arrays import Array, Mask
+from forward.arrays import Array
 from forward.engine import Tensor, tf
 from forward.functions import Moments, Scaled, TensorModel
-from surrogates.emulator.committee import Committee
+from surrogates.emulator.regression import Regression
 from surrogates.inputs import Inputs
 
-# Far from its runs a regression may predict anything, and the exponential must stay finite.
-_MOST_EXPONENT = np.float64(100)
 
+class Gaps(NamedTuple):
+    """Where outputs are undefined: wherever they are in the nearest run."""
 
-@dataclass(frozen=True, eq=False)
-class Units:
-    """Outputs as multiples of the noise, on a logarithmic scale where the noise is."""
+    inputs: Array
+    marks: Array
+    """NaN or zero, shape (runs, outputs)."""
 
-    sizes: Array
-    logarithmic: Mask
-
-    def of(self, outputs: Array) -> Array:
-        """Outputs in these units; NaN where there is no logarithm."""
-        with np.errstate(all="ignore"):
-            return np.where(self.logarithmic, np.log(outputs), outputs) / self.sizes
-
-    def restored(self, values: Tensor, shape: Array, sizes: Tensor) -> Moments:
-        """Tensor code: the inverse, with the error carried through its slope."""
-        values, shape = values * self.sizes, shape * self.sizes[:, None]
-        if not self.logarithmic.any():
-            return Moments(values, Scaled(shape, sizes))
-        grown = tf.exp(tf.clip_by_value(values * self.logarithmic, -_MOST_EXPONENT, _MOST_EXPONENT))
-        return Moments(tf.where(self.logarithmic, grown, values), Scaled(shape, sizes, grown))
+    def __call__(self, inputs: Tensor) -> Tensor:
+        farness = (self.inputs**2).sum(axis=1) - tf.matmul(inputs, 2 * self.inputs.T)
+        return tf.gather(self.marks, tf.argmin(farness, axis=1))
 
 
 @dataclass(eq=False, repr=False)
 class Emulator(TensorModel):
-    """One regression of the solver; or one of a cheaper model, plus one of the difference."""
+    """The observed outputs, and after them any that are only predicted.
+
+    Those have a regression of their own, so that no wild forecast can spoil the calibration.
+    """
 
     parameters: tuple[str, ...]
     outputs: tuple[str, ...]
     inputs: Inputs
-    units: Units
-    parts: tuple[Committee, ...]
+    regressions: tuple[Regression, ...]
+    gaps: Gaps | None = None
 
     def moments(self, parameters: Mapping[str, Tensor]) -> Moments:
+        from scipy.linalg import block_diag
+
         inputs = self.inputs.scaled(parameters, tf)
-        values, lengths = zip(*(part(inputs) for part in self.parts), strict=True)
-        shapes = [part.error_shape for part in self.parts]
-        sizes = [a[:, None] * np.ones(b.shape[1]) for a, b in zip(lengths, shapes, strict=True)]
-        return self.units.restored(sum(values), np.hstack(shapes), tf.concat(sizes, axis=1))
+        means, sds, gains = zip(*(each(inputs, tf) for each in self.regressions), strict=True)
+        mean, shape = tf.concat(means, 1), block_diag(*(r.error_shape for r in self.regressions))
+        factor = Scaled(shape, tf.concat(sds, 1))
+        if any(each is not None for each in gains):
+            pairs = zip(means, gains, strict=True)
+            factor = factor._replace(
+                gains=tf.concat([tf.ones_like(m) if g is None else g for m, g in pairs], 1)
+            )
+        return Moments(mean + self.gaps(inputs) if self.gaps else mean, factor)
+
+    @property
+    def roughness(self) -> Array:
+        """The sd of the solver's own noise in each output, as far as the runs show it."""
+        return np.hstack([each.roughness for each in self.regressions])

@@ -19,7 +19,7 @@ _MOST_DIRECTIONS, _MOST_MODES, _ERROR_RANK = 128, 64, 8
 _MOST_RUNS, _MOST_ENTRIES = 4096, 2**24
 
 
-class SlopedRuns(NamedTuple):
+class JacobianRuns(NamedTuple):
     """Parameters by name, outputs (n, outputs), and Jacobians (n, outputs, all entries)."""
 
     parameters: Batch
@@ -41,7 +41,7 @@ class _Arrays(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class SlopedNetwork(Programmed, TensorModel):
+class JacobianNetwork(Programmed, TensorModel):
     """Its stated error is the same everywhere: that of the last runs, before it had seen them."""
 
     parameters: tuple[str, ...]
@@ -52,12 +52,12 @@ class SlopedNetwork(Programmed, TensorModel):
     @classmethod
     def framed_by(
         cls,
-        runs: SlopedRuns,
+        runs: JacobianRuns,
         outputs: tuple[str, ...],
         inputs: Inputs,
         units: Array,
         rng: np.random.Generator,
-    ) -> "SlopedNetwork":
+    ) -> "JacobianNetwork":
         """Untrained, for the region of these runs. Errors of one of `units` all weigh the same."""
         x, jacobians = inputs.scaled(runs.parameters, np), _in_inputs(runs, inputs)
         linear = jacobians.mean(axis=0)
@@ -88,8 +88,8 @@ class SlopedNetwork(Programmed, TensorModel):
         return self._moments(self.arrays, parameters)
 
     def trained(
-        self, runs: SlopedRuns, units: Array, steps: int, rng: np.random.Generator
-    ) -> "SlopedNetwork":
+        self, runs: JacobianRuns, units: Array, steps: int, rng: np.random.Generator
+    ) -> "JacobianNetwork":
         """A copy that has gone on from these weights."""
         origin, centre, linear, directions, modes, weights, _ = self.arrays
         x = self.inputs.scaled(runs.parameters, np) - origin
@@ -103,7 +103,7 @@ class SlopedNetwork(Programmed, TensorModel):
         weights = fit_with_slopes(weights, samples, steps, self.room, rng)
         return replace(self, arrays=self.arrays._replace(weights=weights))
 
-    def admitting(self, errors: Array, units: Array) -> "SlopedNetwork":
+    def admitting(self, errors: Array, units: Array) -> "JacobianNetwork":
         """A copy that states the leading part of these errors' covariance."""
         _, sizes, shapes = np.linalg.svd(errors / units / np.sqrt(len(errors)), full_matrices=False)
         factor = np.eye(self.arrays.error.shape[1], len(sizes)) * sizes @ shapes * units
@@ -117,5 +117,5 @@ class SlopedNetwork(Programmed, TensorModel):
         return Moments(mean, arrays.error[None])
 
 
-def _in_inputs(runs: SlopedRuns, inputs: Inputs) -> Array:
+def _in_inputs(runs: JacobianRuns, inputs: Inputs) -> Array:
     return runs.jacobians * inputs.stretch(runs.parameters)[:, None]

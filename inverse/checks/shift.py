@@ -1,0 +1,107 @@
+"""How far a surrogate has moved each mean and sd, from full solves at a few of its draws.
+
+Let w be the full log-likelihood minus the surrogate's. The mean of a function h under the full
+posterior is E[eʷh] / E[eʷ] under the surrogate's. That is estimated by self-normalised importance
+sampling, with the delta method's standard error (Owen, 2013, section 9.2). A surrogate errs most in
+the tails, where h is largest too, so those draws are solved more often and weighted back.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from forward.arrays import Array, Indices
+from inverse.problem.points import output_spread
+
+# This share of the solves is spread evenly, so that no draw's weight exceeds its inverse.
+_EVEN = 0.4
+UNSEEN = 2.4
+"""Over the number of solves, the shift that an error can cause where no solve has met it.
+
+With 95% confidence, n draws miss no region that holds more than 3 / n of them. Emptying it, or
+doubling its mass, moves a mean by that share times E|h|, which is 0.8 sd.
+"""
+
+
+class Shift(NamedTuple):
+    """The largest of any mean in posterior sds, or of any sd as a share of itself."""
+
+    lowest: float
+    bound: float
+    """These two are confidence limits."""
+    spread: float
+    """The sd of w."""
+    offset: float
+    """The typical w, which is harmless."""
+
+
+@dataclass(frozen=True, eq=False)
+class Quantities:
+    """What a result reports, standardised over the surrogate's draws. NaN is undefined.
+
+    Attributes:
+        chances: of each draw, to be the one that is solved.
+    """
+
+    centre: Array
+    spread: Array
+    defined: Array
+    """The share of the draws."""
+    chances: Array
+    _order: Indices
+
+    @classmethod
+    def of(cls, draws: Array) -> "Quantities":
+        """From a column for each quantity."""
+        known = np.isfinite(draws)
+        centre = np.where(known, draws, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+        spread = output_spread(draws)
+        standard = np.nan_to_num((draws - centre) / spread)
+        extreme = abs(standard).argmax(axis=1)
+        farthest = standard[np.arange(len(draws)), extreme]
+        leverage = farthest**2 + (farthest**2 - 1) ** 2 / 4
+        chances = _EVEN / len(draws) + (1 - _EVEN) * leverage / leverage.sum()
+        return cls(centre, spread, known.mean(axis=0), chances, np.lexsort([farthest, extreme]))
+
+    def choose(self, count: int, rng: np.random.Generator) -> Indices:
+        """The draws to solve, stratified so that both tails of each quantity get their share."""
+        edges = np.cumsum(self.chances[self._order])
+        places = (np.arange(count) + rng.random(count)) / count * edges[-1]
+        return self._order[np.searchsorted(edges, places)]
+
+    def shift(self, rows: Indices, w: Array, said: Array, true: Array, risk: float) -> Shift:
+        """From the chosen draws' quantities, by the surrogate and by the solver.
+
+        The bound fails with probability `risk`, for all quantities together.
+        """
+        from scipy.special import stdtrit
+
+        count, weights = len(rows), 1 / self.chances[rows]
+        weights /= weights.mean()
+        if not np.isfinite(w.max()):
+            return Shift(math.inf, math.inf, math.inf, 0.0)
+        ratios = np.exp(w - w.max())
+        ratios /= np.mean(weights * ratios)
+        after = np.where(ratios[:, None] > 0, self._moments(true), 0)
+        terms = weights[:, None] * (ratios[:, None] * after - self._moments(said))
+        sizes, errors = abs(terms.mean(axis=1)), terms.std(axis=1, ddof=1) / math.sqrt(count)
+        margins = -stdtrit(count - 1, risk / 2 / max(np.count_nonzero(errors), 1)) * errors
+        means, variances, shares = sizes + np.hypot(margins, UNSEEN / count)
+        # The variance is the second moment less the square of the mean.
+        sds = np.maximum(1 - np.sqrt(np.maximum(1 - 2 * variances - means**2, 0)), variances)
+        finite = np.isfinite(w)
+        offset = float(np.median(w[finite]))
+        deviations = np.clip(w[finite] - offset, -1e3, 1e3)
+        spread = np.sqrt(np.cov(deviations, aweights=weights[finite], ddof=0))
+        bound = max(means.max(), sds.max(), shares.max())
+        return Shift(float((sizes - margins).max()), float(bound), float(spread), offset)
+
+    def _moments(self, values: Array) -> Array:
+        """Functions whose means are the shifts of each mean, each sd and each undefined share."""
+        known, share = np.isfinite(values), np.maximum(self.defined, 0.05)
+        standard = np.clip(np.where(known, values - self.centre, 0) / self.spread, -1e20, 1e20)
+        standard *= self.defined > 0
+        second = (standard**2 - known * (self.defined > 0)) / 2
+        return np.stack([standard / share, second / share, known - self.defined])

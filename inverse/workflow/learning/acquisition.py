@@ -1,0 +1,79 @@
+"""Where to solve next: where the posterior is plausible and the emulator least certain."""
+
+import math
+
+import numpy as np
+
+from forward.arrays import Array, Mask
+from inverse.problem.points import Points, output_spread
+from inverse.problem.solver import SolverTarget
+from inverse.problem.targets import Target
+from inverse.samplers.mixture import Mixture
+from surrogates.emulator.model import Emulator
+
+_POOL = 300
+# Candidates reach this far beyond the draws, in sds and in log-density, as the audit's do.
+_RIM_INFLATION, _RIM_DEPTH = 1.3, 2.0
+
+
+def acquire(
+    target: Target,
+    emulator: Emulator,
+    posterior: Points,
+    level: SolverTarget,
+    count: int,
+    rng: np.random.Generator,
+    process: int = -1,
+) -> Array:
+    """The coordinates of greatest variance, each given those before it (MacKay, 1992).
+
+    Args:
+        level: the model that will be solved.
+        process: the one in each regression that its runs train.
+    """
+    problem, size = target.problem, max(_POOL, count)
+    inflation = 1 + (_RIM_INFLATION - 1) * math.sqrt(2 / max(posterior.z.shape[1], 2))
+    around = target.evaluate(Mixture.fit(posterior.z, rng).draw(size, rng, inflation))
+    floor = np.quantile(posterior.log_density(), 0.002) - _RIM_DEPTH
+    pool = Points.join([posterior, around[around.log_density() > floor]])
+    pool = pool[np.unique(pool.z[:, 0], return_index=True)[1]]
+    pool = pool[likely_to_work(pool.z, level)]
+    if not len(pool):
+        return pool.z
+    inputs = emulator.inputs.scaled(problem.parameters(pool.values), np)
+    observed, *predicted = emulator.regressions
+    # An error counts in units of each draw's own noise, or of a forecast's spread.
+    noise = problem.noise_sd(pool.values, observed.transform.typical * np.ones((len(pool), 1)))
+    weights = (observed.transform.units / noise).mean(axis=1)
+    covariance = observed.processes[process].error_covariance(inputs) * np.outer(weights, weights)
+    for each in predicted:
+        units = each.transform.units / output_spread(posterior.outputs[:, target.predicted])
+        covariance += each.processes[process].error_covariance(inputs) * min(units.max(), 1) ** 2
+    return pool.z[_pivots(covariance, min(count, len(pool)))]
+
+
+def likely_to_work(z: Array, level: SolverTarget) -> Mask:
+    """Whether the nearest run to each point has worked. Nothing can be learnt elsewhere."""
+    from scipy.spatial.distance import cdist
+
+    if not level.failed:
+        return np.ones(len(z), dtype=bool)
+    size = level.problem.prior.dimension
+    failed, worked = (
+        cdist(z[:, :size], runs[:, :size]).min(axis=1)
+        for runs in (np.stack([at for at, _ in level.failed]), level.known().z)
+    )
+    return worked < failed
+
+
+def _pivots(covariance: Array, count: int) -> list[int]:
+    """Those of a pivoted Cholesky factorisation, which go on at random once nothing is left."""
+    left, chosen = covariance.diagonal().copy(), []
+    factor, least = np.zeros((count, len(left))), 1e-9 * abs(left).max() + 1e-300
+    for row in range(count):
+        chosen.append(best := int(left.argmax()))
+        if left[best] > least:
+            factor[row] = (covariance[best] - factor[:, best] @ factor) / np.sqrt(left[best])
+            left -= factor[row] ** 2
+        left[best] = -np.inf
+    return chosen

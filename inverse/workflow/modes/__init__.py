@@ -1,1 +1,0 @@
-"""The posterior's peaks, and the Gaussians that fit there."""

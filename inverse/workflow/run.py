@@ -1,0 +1,200 @@
+"""Carrying out a plan: search, learn, sample, audit, and correct where that is the cheaper way."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from forward import engine, progress
+from inverse.checks import certified, probes
+from inverse.checks.audit import Audit, Auditor, risks
+from inverse.checks.correction import CORRECTIONS
+from inverse.checks.costs import Costs
+from inverse.checks.unverified import require_plausible
+from inverse.problem.budget import OutOfSolves, Stalled
+from inverse.problem.points import Points
+from inverse.problem.solver import SolverTarget
+from inverse.problem.targets import Target, TensorTarget
+from inverse.samplers.chains import Chains, Diverging
+from inverse.samplers.draws import Draws
+from inverse.samplers.ensemble import Emcee
+from inverse.samplers.hmc import HMC
+from inverse.samplers.pcn import PCN
+from inverse.samplers.tempering import Population
+from inverse.workflow.learning.learner import Learner
+from inverse.workflow.plan import Plan
+from inverse.workflow.search.landscape import with_best_noise
+from inverse.workflow.search.modes import Modes
+from inverse.workflow.study import Study
+from surrogates.protocol import Surrogate
+
+_MOST_AUDITS = 6
+_MOST_WITNESSES = 4096
+
+
+class Run:
+    """One plan on one solver.
+
+    Attributes:
+        notes: facts for the result's ``attrs``.
+        audit: the last one of the surrogate that the draws came through.
+    """
+
+    def __init__(self, plan: Plan, solver: SolverTarget, rng: np.random.Generator) -> None:
+        self.plan, self.solver, self.sampler, self.rng = plan, solver, plan.sampler, rng
+        self.study = Study(
+            solver, Costs(plan.tolerance, plan.ess, bool(plan.exact)), plan.start, rng
+        )
+        self.notes: dict[str, Any] = {"surrogate": "", "correction": ""}
+        self.audit: Audit | None = None
+        self._risks = risks()
+        plan.sampler.kernel(solver)  # refuses bad settings before the first solve
+
+    def verdict(self) -> str:
+        """Fill in the study's draws and the `notes`."""
+        progress.say(str(self.plan))
+        for builder in filter(None, self.plan.surrogates):
+            try:
+                return self._through(builder.start(self.study))
+            except (OutOfSolves, Unsearched):
+                raise
+            except (Stalled, FloatingPointError) as reason:
+                progress.say(f"Dropping the surrogate: {reason}")
+                self.study.costs = replace(self.study.costs, exact=bool(self.plan.exact))
+        return self._model_itself()
+
+    def _through(self, learner: Learner) -> str:
+        """Sample and audit, and improve the surrogate while that pays."""
+        study, solver = self.study, self.solver
+        self.notes["surrogate"] = learner.name
+        _require_searched(study.modes)
+        for attempt in range(1, _MOST_AUDITS + 1):
+            target = learner.ready()
+            population, chains, draws = self._sampled(target, learner.modes(target))
+            self.audit = audit = self._audited(learner, population, chains, draws.points)
+            if solver.problem.failure_means_zero and solver.failed:
+                study.require_exact()  # no surrogate knows where the solver fails
+            costs = study.costs
+            wasted = costs.correction(audit.shift.spread) - costs.correction(0)
+            cheap_to_correct = costs.exact and audit.correctable and wasted < costs.ess / 4
+            if (
+                audit.passed
+                or cheap_to_correct
+                or attempt == _MOST_AUDITS
+                or not learner.learn(audit)
+            ):
+                break
+        if study.costs.exact or not audit.passed:
+            return self._corrected(chains, audit)
+        if (bounds := certified.error_bound(target, draws.points)) is not None:
+            study.keep(replace(draws, stats=draws.stats | {"log_likelihood_error_bound": bounds}))
+            self.notes["certified_bound"] = float(bounds.max())
+            progress.say(
+                f"Certified: the log-likelihood is off by at most {np.median(bounds):.2g} at half "
+                f"of the draws, and {bounds.max():.3g} at any."
+            )
+        return "audited"
+
+    def _audited(
+        self, learner: Learner, population: Population, chains: Chains, posterior: Points
+    ) -> Audit:
+        study, solver, target, costs = self.study, self.solver, chains.target, self.study.costs
+        study.budget.enter("audit")
+        if not study.modes and not probes.holds_everywhere(
+            target, population, posterior, solver, self.rng
+        ):
+            progress.say("The surrogate is off far outside its posterior: searching the solver.")
+            _require_searched(study.search())
+            study.budget.enter("audit")
+        if len(z := probes.at_cliffs(target, chains.mixture, posterior, self.rng)):
+            solver.evaluate(z)
+        others = with_best_noise(solver, solver.known()[-_MOST_WITNESSES:], within=posterior)
+        modes = study.modes.weighty if study.modes else solver.no_points()
+        fewest, expected = costs.audit(0), costs.audit(learner.spread)
+        most = min(2 * expected + learner.retraining_solves, costs.correction(learner.spread))
+        if costs.exact or expected > most:
+            draws = Costs(0.1, costs.ess, True).audit(0), 0.0  # enough to see if it is correctable
+        else:
+            draws = max(fewest, expected // 2), most
+        audit = Auditor(solver, costs, self._risks, self.rng)(
+            target, posterior, others, modes, draws
+        )
+        progress.say(str(audit))
+        self.notes |= {"audits": self.notes.get("audits", 0) + 1, "audit_bound": audit.bound}
+        return audit
+
+    def _corrected(self, chains: Chains, audit: Audit) -> str:
+        """Exact draws by the first correction that works."""
+        if not audit.correctable:
+            raise Stalled("it misplaces posterior mass, which no correction can mend.")
+        self.study.budget.enter("correction")
+        for name in sorted(CORRECTIONS, key=lambda name: name != self.plan.exact):
+            method = CORRECTIONS[name]
+            progress.say(f"Correcting exactly, by {method.__name__.replace('_', ' ')}.")
+            try:
+                method(chains, self.solver, self.plan.ess, self.study.keep, self.rng)
+            except OutOfSolves:
+                raise
+            except Stalled as reason:
+                progress.say(f"That did not work: {reason}")
+            else:
+                self.notes["correction"] = name
+                return "exact"
+        raise Stalled("neither correction works.")
+
+    def _model_itself(self) -> str:
+        study, problem, model = self.study, self.solver.problem, self.solver.problem.model
+        self.notes["surrogate"], self.audit = (
+            "" if problem.has_solver else type(model).__name__,
+            None,
+        )
+        self.notes.pop("audit_bound", None)
+        if isinstance(model, Surrogate):
+            target = TensorTarget(problem, model, study.budget if problem.has_solver else None)
+            modes = study.modes_of(target)
+            draws = self._sampled(target, modes)[2]
+            _require_searched(modes)
+            if not problem.has_solver:
+                require_plausible(draws)
+            return "exact" if problem.has_solver else "unverified"
+        progress.say("Sampling the model itself takes 10,000 solves or more.")
+        _require_searched(modes := study.search())
+        if isinstance(self.sampler, HMC) and not self.solver.differentiable:
+            self._without_gradients("The model has no gradients")
+        self._require_no_failure(self._sampled(self.solver, modes)[2].points)
+        return "exact"
+
+    def _sampled(self, target: Target, modes: Modes) -> tuple[Population, Chains, Draws]:
+        study, ess = self.study, self.plan.ess
+        study.budget.enter("sampling")
+        if isinstance(target, TensorTarget):
+            target.widen_for(ess)
+        population = study.population(target, self.sampler, modes)
+        if target is self.solver and population.tempered:
+            self._require_no_failure(population.particles)
+        where = f" on the {engine.device().name}" if target.cheap else ""
+        progress.say(f"Sampling with {type(self.sampler).__name__}{where}.")
+        chains = Chains(target, self.sampler, population, self.rng, ess)
+        try:
+            return population, chains, chains.converge(ess, study.keep)
+        except Diverging:
+            # A funnel's divergences fall with the step. Those that stay are at a cliff.
+            self._without_gradients("The density has a cliff that trajectories cannot cross")
+            return self._sampled(target, modes)
+
+    def _require_no_failure(self, posterior: Points) -> None:
+        if self.solver.failed:
+            probes.require_no_failure_among(posterior, self.solver, self.rng)
+
+    def _without_gradients(self, cause: str) -> None:
+        self.sampler = PCN() if self.study.starts_at_modes() else Emcee()
+        progress.say(f"{cause}, so {type(self.sampler).__name__} samples it.")
+
+
+class Unsearched(Stalled):
+    """The search for modes ended before its stopping rule was met."""
+
+
+def _require_searched(modes: Modes | None) -> None:
+    if modes and modes.unfinished:
+        raise Unsearched(f"the search for modes is unfinished: {modes.unfinished}")

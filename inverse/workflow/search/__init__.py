@@ -1,0 +1,1 @@
+"""The posterior's modes: local optimisation from many starts, and the rule for stopping."""

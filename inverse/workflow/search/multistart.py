@@ -1,0 +1,180 @@
+"""The search for all modes: optimisation from a growing design, until a mode can hardly be missed.
+
+Only starts that end in a mode with weight count as evidence. Those that end in a poor optimum, or
+begin where the outputs are flat, say nothing about where else the data might be fitted.
+"""
+
+import math
+
+import numpy as np
+
+from forward import progress
+from forward.arrays import Array, Indices, Mask
+from inverse.problem.points import Points
+from inverse.problem.solver import SolverTarget
+from inverse.problem.targets import Target
+from inverse.workflow.search.landscape import Landscape
+from inverse.workflow.search.modes import LIGHT, Modes
+from inverse.workflow.search.optimiser import Optimiser, Optimum
+
+RISK = 0.005
+"""Of missing a mode that attracts as many starts as each of those that were found."""
+# Beyond this, starts keep ending apart only along a ring or a sheet, or among so many modes that
+# each hardly moves the posterior.
+_MOST_SUCCESSES = 100
+_FIRST_DESIGN, _GROWTH = 16, 1.5
+# Sobol points meet a region of 1% of the prior about this often, two or three times.
+THOROUGH_DESIGN = 256
+# Outputs are flat where they differ by less than this share of their distance from the data.
+_FLAT = 1e-3
+_MISFIT_PROBABILITY, _SIMULATIONS = 1e-3, 2000
+
+
+def successes_needed(modes: int) -> int:
+    """With one more such mode, so many starts would leave one of them unvisited only at `RISK`."""
+    needed = math.log(RISK / (modes + 1)) / math.log(modes / (modes + 1))
+    return min(math.ceil(needed), _MOST_SUCCESSES)
+
+
+def search(target: Target, most_solves: float, rng: np.random.Generator) -> Modes:
+    """The target's modes. They say if the solves ran out before the stopping rule was met."""
+    multistart = _Multistart(target, target.budget.full_solves + most_solves, rng)
+    count = _FIRST_DESIGN
+    if not (target.differentiable or target.cheap):
+        count = max(count, target.problem.prior.dimension + 4)  # enough for a first Jacobian
+    while True:
+        finished = multistart.extend(count)
+        if not (lacking := multistart.lacking()) or not finished:
+            break
+        count = math.ceil(count * _GROWTH)
+    modes = Modes.at(multistart.optimiser.optima, lacking)
+    if not target.cheap:
+        found = len(multistart.weighty())
+        progress.say(
+            f"The search found {found} mode{'s' * (found != 1)}, from "
+            f"{multistart.started.sum()} starts among {len(multistart.design)} draws of the prior."
+        )
+    return modes
+
+
+class _Multistart:
+    def __init__(self, target: Target, limit: float, rng: np.random.Generator) -> None:
+        self.target, self.problem, self.limit, self.rng = target, target.problem, limit, rng
+        self.landscape = Landscape(target)
+        self.optimiser = Optimiser(self.landscape)
+        self.seed = int(rng.integers(2**31))
+        self.design = target.no_points()
+        self.started, self.flat = np.zeros((2, 0), dtype=bool)
+
+    @property
+    def left(self) -> float:
+        return self.limit - self.target.budget.full_solves
+
+    def extend(self, count: int) -> bool:
+        """Grow the design, and optimise from its best points; false if the solves ran out."""
+        had = len(self.design)
+        affordable = int(min(count, had + max(self.left / 2, 0 if had else 1)))
+        if affordable > had:
+            z = self.problem.unknowns.draw_coordinates(affordable, self.seed)[had:]
+            self.design = Points.join([self.design, self.landscape.evaluate(z)])
+            self.started = np.pad(self.started, (0, len(z)))
+            self.flat = _has_twin(self._scaled_outputs(), self._distances())
+        self._require_working_solver()
+        rows = self._starts()
+        self.started[rows] = True
+        # The best goes first, so that the others can stop as soon as they head for its optimum.
+        waves = [rows] if self.optimiser.optima else [rows[:1], rows[1:]]
+        ran = [self.optimiser.run(self.design[w], w.tolist(), self.left) for w in waves]
+        return all(ran) and affordable == count
+
+    def lacking(self) -> str:
+        """Why the search cannot stop yet, or nothing if it can."""
+        modes, size = self.weighty(), len(self.design)
+        if not modes:
+            return "no solve gave a likelihood above zero." if size < THOROUGH_DESIGN else ""
+        best = max(modes, key=lambda mode: mode.log_density)
+        successes = sum(int((~self.flat[mode.starts]).sum()) for mode in modes)
+        fits, needed = self._fits(best.local.point), successes_needed(len(modes))
+        flat_there = self._is_flat(best.local.point, self._missed(best.local.point) | fits)
+        if flat_there and size < THOROUGH_DESIGN:
+            return f"the outputs are flat where they fit best, and only {size} places were tried."
+        if self._is_flat(best.local.point, slice(None)):
+            if fits:
+                return ""
+            return (
+                f"the outputs are the same at {self.flat.sum():,} of {size:,} draws of the prior, "
+                "and no draw fits the data better than those. Narrow the prior to where the "
+                "readings respond to the parameters."
+            )
+        # Where nothing fits, a narrow mode that does is likelier to have been missed.
+        if successes < (needed := needed * (1 if fits else 2)):
+            return (
+                f"only {successes} starts have ended in the {len(modes)} best modes, and {needed} "
+                "must, before another can be ruled out."
+            )
+        return ""
+
+    def weighty(self) -> list[Optimum]:
+        """The optima that hold a share of the posterior."""
+        masses = [each.log_mass for each in self.optimiser.optima]
+        pairs = zip(self.optimiser.optima, masses, strict=True)
+        return [optimum for optimum, mass in pairs if mass > max(masses) - LIGHT]
+
+    def _starts(self) -> Indices:
+        """The new ones among the design's best, which are fewer in proportion as it grows."""
+        density = self.design.log_density()
+        order = np.argsort(-density)[: np.isfinite(density).sum()]
+        chosen = order[~self.flat[order]][: math.ceil(2.5 * math.sqrt(len(density)))]
+        if not self.started.any():
+            chosen = np.array(list(dict.fromkeys([*chosen, *order[:1]])), dtype=np.intp)
+        return chosen[~self.started[chosen]]
+
+    def _require_working_solver(self) -> None:
+        solver = self.target
+        if isinstance(solver, SolverTarget) and not solver.solved and len(self.design) >= 50:
+            failures = solver.runner.failures
+            raise failures[0].error(f"{len(failures)} of the first runs failed; mend the solver.")
+
+    def _scaled_outputs(self) -> Array:
+        """The design's, in the noise of its best point."""
+        outputs = self.design.outputs[:, self.target.observed]
+        best = [self.design.log_density().argmax()]
+        sd = self.problem.noise_sd(self.design.values[best], self.problem.observations.values[None])
+        return np.clip((outputs - self.problem.observations.values) / sd, -1e100, 1e100)
+
+    def _distances(self) -> Array:
+        return np.linalg.norm(self._scaled_outputs(), axis=1) + 1
+
+    def _missed(self, point: Points) -> Mask:
+        """The readings that hold most of a point's misfit."""
+        outputs = point.outputs[:, self.target.observed]
+        misses = abs(outputs - self.problem.observations.values) / self.problem.noise_sd(
+            point.values, outputs
+        )
+        return misses[0] >= misses.max() / 2
+
+    def _is_flat(self, point: Points, readings: Mask | slice) -> bool:
+        """Whether a quarter of the design has this point's values for these readings."""
+        observed, data = self.target.observed, self.problem.observations.values
+        here = point.outputs[:, observed]
+        sd = self.problem.noise_sd(point.values, here)
+        with np.errstate(all="ignore"):
+            changes = (abs(self.design.outputs[:, observed] - here) / sd)[:, readings].max(axis=1)
+        return bool((changes < _FLAT * (np.linalg.norm((here - data) / sd) + 1)).mean() > 0.25)
+
+    def _fits(self, point: Points) -> bool:
+        count = max(min(_SIMULATIONS, 2_000_000 // len(self.target.observed)), 100)
+        many = point[np.zeros(count, dtype=np.intp)]
+        outputs = many.outputs[:, self.target.observed]
+        return self.problem.misfit_probability(many.values, outputs, self.rng) > _MISFIT_PROBABILITY
+
+
+def _has_twin(outputs: Array, distances: Array) -> Mask:
+    """Which rows equal another, to within a small share of their distance from the data."""
+    from scipy.spatial import KDTree
+
+    twins, worked = np.zeros(len(outputs), dtype=bool), np.isfinite(outputs).all(axis=1)
+    if worked.sum() > 1:
+        gaps = KDTree(outputs[worked]).query(outputs[worked], k=2)[0][:, 1]
+        twins[worked] = gaps < _FLAT * distances[worked]
+    return twins

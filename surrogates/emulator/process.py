@@ -1,0 +1,247 @@
+"""A Gaussian process for the POD coefficients of outputs, most accurate near the posterior.
+
+The coefficients share one kernel: a stationary part, a linear trend, and a square of each input.
+Each has its own amplitude and nugget, which one eigendecomposition serves. A run's noise variance
+grows with its distance from the posterior, so that remote runs guide the fit and cannot spoil it.
+The settings maximise the marginal likelihood (Rasmussen and Williams, 2006, section 5.4).
+
+Values are in units of the measurement noise, so an error of one is the size that matters.
+"""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forward.arrays import Array, Indices, Mask
+from forward.engine import Tensor
+from surrogates.kernels import Kernel, farthest_first
+
+NEGLIGIBLE = 1e-3
+"""An error of this size moves no posterior, so nothing is fitted more closely."""
+MOST_RUNS = 1500
+"""The fit grows as the cube of the runs, and takes about a second here."""
+_MOST_MODES, _MODES_FOR_SETTINGS = 256, 16
+# The likelihood's cost grows as the cube of this.
+_ERROR_RANK = 8
+# Nuggets over the largest eigenvalue. Below 1e-14, round-off exceeds them.
+_NUGGETS = np.logspace(-14, 1, 16)
+_REFINEMENTS = np.logspace(-0.5, 0.5, 9), np.logspace(-0.06, 0.06, 5)
+
+
+class TrainingSet(NamedTuple):
+    """One row per run."""
+
+    inputs: Array
+    values: Array
+    distances: Array
+    """From the outputs of the posterior; zero for the runs in it."""
+
+    def take(self, rows: Indices | Mask) -> "TrainingSet":
+        """Some of the runs."""
+        return TrainingSet(*(each[rows] for each in self))
+
+    def nearest(self, fewest: int) -> Indices:
+        """The runs in the posterior, and the next ones up to this number."""
+        return np.argsort(self.distances, kind="stable")[: max((self.distances == 0).sum(), fewest)]
+
+    def thinned(self, count: int) -> "TrainingSet":
+        """Spread over the posterior, and a quarter or more over what lies outside it."""
+        if len(self.inputs) <= count:
+            return self
+        near, far = np.flatnonzero(self.distances == 0), np.flatnonzero(self.distances)
+        near = self._spread(near, count - min(len(far), count // 4))
+        far, left = far[np.argsort(self.distances[far])], count - len(near)
+        return self.take(np.r_[near, far[: left // 2], self._spread(far[left // 2 :], left // 2)])
+
+    def _spread(self, rows: Indices, count: int) -> Indices:
+        if len(rows) <= count or not count:
+            return rows[:count]
+        return rows[farthest_first(self.inputs[rows], count)]
+
+
+class Settings(NamedTuple):
+    """The hyperparameters that all coefficients share."""
+
+    smooth: bool
+    logarithms: Array
+    """Of the lengths, the trend's and the squares' weights, and the noise's growth and onset."""
+
+    @property
+    def stationary(self) -> Kernel:
+        return Kernel(self.smooth, np.exp(self.logarithms[:-4]), 0.0)
+
+    def covariance(self, inputs: Any, anchors: Array, xp: Any) -> Any:
+        """Shape (n, anchors), computed with `xp`: NumPy, or the engine's ``tf``."""
+        trend, squares = np.exp(self.logarithms[-4:-2])
+        polynomial = xp.matmul(inputs, trend * anchors.T) + trend
+        polynomial += xp.matmul(inputs**2, squares * anchors.T**2)
+        return self.stationary(inputs, anchors, xp) + polynomial
+
+    def variance(self, inputs: Any, xp: Any) -> Any:
+        """The diagonal of the covariance, shape (n, 1)."""
+        trend, squares = np.exp(self.logarithms[-4:-2])
+        terms = trend * inputs**2 + squares * inputs**4
+        return 1 + trend + xp.matmul(terms, np.ones((inputs.shape[1], 1)))
+
+    def noise_factors(self, distances: Array) -> Array:
+        """On each run's nugget. Beyond the onset, the noise's sd is proportional to distance."""
+        growth, onset = np.exp(self.logarithms[-2:])
+        return 1 + growth * distances**2 * (distances / (distances + onset)) ** 4
+
+
+class _Spectrum(NamedTuple):
+    """The fit of every coefficient, in the eigenbasis of the covariance over the noise factors."""
+
+    vectors: Array
+    """(runs, runs)"""
+    precisions: Array
+    """1 / (eigenvalue + nugget), shape (runs, coefficients)."""
+    projected: Array
+    amplitudes: Array
+    nuggets: Array
+    loss: float
+
+    @classmethod
+    def of(cls, covariance: Array, factors: Array, values: Array) -> "_Spectrum":
+        scale, count = factors**-0.5, len(values)
+        eigenvalues, vectors = np.linalg.eigh(covariance * scale * scale[:, None])
+        eigenvalues, vectors = np.maximum(eigenvalues, 0), vectors * scale[:, None]
+        projected, columns = vectors.T @ values, np.arange(values.shape[1])
+        nuggets = np.full(values.shape[1], eigenvalues[-1])
+        for grid in (_NUGGETS, *_REFINEMENTS):
+            tried = np.maximum(grid[:, None] * nuggets, _NUGGETS[0] * eigenvalues[-1])
+            totals = eigenvalues[:, None, None] + tried
+            squares = (projected[:, None] ** 2 / totals).sum(axis=0)
+            amplitudes = np.maximum(squares / count, NEGLIGIBLE**2 / tried)
+            losses = squares / amplitudes + count * np.log(amplitudes) + np.log(totals).sum(axis=0)
+            best = losses.argmin(axis=0), columns
+            nuggets = tried[best]
+        loss = (losses[best].mean() + np.log(factors).sum()) / 2
+        precisions = 1 / (eigenvalues[:, None] + nuggets)
+        return cls(vectors, precisions, projected, amplitudes[best], nuggets, float(loss))
+
+    @property
+    def weights(self) -> Array:
+        """The mean is the covariance with the runs times these."""
+        return self.vectors @ (self.precisions * self.projected)
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    """A fitted process, whose variances are calibrated on its leave-one-out errors."""
+
+    settings: Settings
+    origin: Array
+    anchors: Array
+    centre: Array
+    weights: Array
+    """(anchors, values)"""
+    vectors: Array
+    precisions: Array
+    amplitudes: Array
+    """These two belong to the columns of `error_shape`, the least certain POD modes."""
+    error_shape: Array
+    roughness: Array
+    """The sd of the part of each value that no smooth function follows."""
+    held_out_error: float
+    """The mean logarithm of the leave-one-out errors near the posterior."""
+
+    @classmethod
+    def fit(cls, runs: TrainingSet, smooth: bool, start: Settings | None) -> "Process":
+        """With a squared exponential kernel if `smooth`, and else Matérn 5/2."""
+        runs, size = runs.thinned(MOST_RUNS), runs.inputs.shape[1]
+        near = runs.nearest(size + 6)
+        inside = runs.nearest(1)
+        origin, centre = runs.inputs[inside].mean(axis=0), runs.values[inside].mean(axis=0)
+        modes = _modes((runs.values - centre) / (1 + runs.distances[:, None]))
+        runs = TrainingSet(runs.inputs - origin, (runs.values - centre) @ modes.T, runs.distances)
+        some = runs.thinned(min(2 * len(near) + 40, 120 + 12 * size, 500))
+        leading = some._replace(values=some.values[:, :_MODES_FOR_SETTINGS])
+        settings = _most_likely(leading, smooth, start)
+
+        covariance = settings.covariance(runs.inputs, runs.inputs, np)
+        fit = _Spectrum.of(covariance, settings.noise_factors(runs.distances), runs.values)
+        weights, inverse_diagonal = fit.weights, fit.vectors[near] ** 2 @ fit.precisions
+        errors, stated = weights[near] / inverse_diagonal, fit.amplitudes / inverse_diagonal
+        squares = (errors**2).sum(axis=1)
+        understated = max(np.mean(squares / stated.sum(axis=1)), 1)
+        noise = fit.amplitudes * fit.nuggets
+        uncertain = np.maximum(np.median(stated, axis=0) - noise, 1e-30)
+        kept = np.argsort(-uncertain)[:_ERROR_RANK]
+        amplitudes = fit.amplitudes[kept] * understated * uncertain.sum() / uncertain[kept].sum()
+        return cls(
+            settings,
+            origin,
+            runs.inputs,
+            centre,
+            weights @ modes,
+            fit.vectors,
+            fit.precisions[:, kept],
+            amplitudes,
+            modes[kept].T,
+            roughness=np.sqrt(noise @ modes**2),
+            held_out_error=float(np.log(squares + NEGLIGIBLE**2).mean() / 2),
+        )
+
+    def __call__(self, inputs: Tensor, xp: Any) -> tuple[Tensor, Tensor]:
+        """The values (n, values), and the error's sd along each column of `error_shape`."""
+        inputs = inputs - self.origin
+        covariance = self.settings.covariance(inputs, self.anchors, xp)
+        explained = xp.matmul(xp.matmul(covariance, self.vectors) ** 2, self.precisions)
+        left = xp.maximum(self.settings.variance(inputs, xp) - explained, np.float64(1e-30))
+        return self.centre + xp.matmul(covariance, self.weights), xp.sqrt(self.amplitudes * left)
+
+    def error_covariance(self, inputs: Array) -> Array:
+        """Between the errors at these inputs, for the least certain mode."""
+        inputs = inputs - self.origin
+        seen = self.settings.covariance(inputs, self.anchors, np) @ self.vectors
+        explained = seen * self.precisions[:, 0] @ seen.T
+        return self.amplitudes[0] * (self.settings.covariance(inputs, inputs, np) - explained)
+
+
+def _modes(values: Array) -> Array:
+    _, sizes, modes = np.linalg.svd(values / np.sqrt(len(values)), full_matrices=False)
+    return modes[: np.clip((sizes > NEGLIGIBLE / 10).sum(), 1, _MOST_MODES)]
+
+
+def _most_likely(runs: TrainingSet, smooth: bool, start: Settings | None) -> Settings:
+    from scipy.optimize import minimize
+
+    size = runs.inputs.shape[1]
+    limits = np.log([*[(1e-3, 1e3)] * size, (1e-6, 1e6), (1e-9, 1e3), (1e-9, 1e7), (0.1, 1e4)])
+    grid = itertools.product(np.sqrt(size) * np.array([0.03, 0.2, 1, 4]), (1e-6, 1e4))
+    starts = [np.log([*[length] * size, 1, 1e-3, growth, 30]) for length, growth in grid]
+    if start:
+        starts = [start.logarithms, *starts[3::2]]
+
+    def loss(logarithms: Array, with_gradient: bool = True) -> tuple[float, Array]:
+        return _loss(Settings(smooth, logarithms), runs, with_gradient)
+
+    first = min(starts, key=lambda each: loss(each, False)[0])
+    options = {"ftol": 3e-4, "maxfun": 30, "maxls": 5}
+    found = minimize(loss, first, method="L-BFGS-B", jac=True, bounds=limits, options=options)
+    return Settings(smooth, found.x)
+
+
+def _loss(settings: Settings, runs: TrainingSet, with_gradient: bool) -> tuple[float, Array]:
+    """The negative log marginal likelihood per value, and its gradient in the logarithms."""
+    x, distances, count = runs.inputs, runs.distances, len(runs.inputs)
+    factors = settings.noise_factors(distances)
+    fit = _Spectrum.of(settings.covariance(x, x, np), factors, runs.values)
+    if not with_gradient:
+        return fit.loss / count, np.empty(0)
+    # Amplitudes and nuggets are at their optimum, so their changes do not count.
+    weights = fit.weights / np.sqrt(fit.amplitudes)
+    by_entry = fit.vectors * fit.precisions.sum(axis=1) @ fit.vectors.T - weights @ weights.T
+    by_factor = (fit.vectors**2 @ fit.precisions - weights**2) @ fit.nuggets * (factors - 1)
+    trend, squares, _, onset = np.exp(settings.logarithms[-4:])
+    gradient = np.r_[
+        settings.stationary.length_gradient(x, by_entry),
+        trend * (by_entry.sum() + (by_entry @ x * x).sum()),
+        squares * (by_entry @ x**2 * x**2).sum(),
+        by_factor.sum(),
+        -4 * by_factor @ (onset / (distances + onset)),
+    ]
+    return fit.loss / count, gradient / (2 * count * runs.values.shape[1])
