@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import suite_cases
+import suite_more_cases
 from suite_case import Case, reference
 
 import forward
@@ -31,7 +32,7 @@ import inverse
 if TYPE_CHECKING:
     from xarray import DataTree
 
-CASES = suite_cases.CASES
+CASES = suite_cases.CASES | suite_more_cases.CASES
 REFERENCES = Path(__file__).with_name("suite_references.json")
 VERDICTS = ("audited", "exact")
 WRONG_MEAN, WRONG_SD = 0.2, 0.2

@@ -41,7 +41,6 @@ class Case:
         linear: the function is linear and the priors are standard normal, so a closed form holds.
         log_normal: the errors are on the logarithms of the outputs.
         dof: the errors follow Student's t with so many degrees of freedom.
-        particles: of the reference, where the usual number is too few.
     """
 
     function: Callable[..., np.ndarray]
@@ -54,7 +53,6 @@ class Case:
     linear: bool = False
     log_normal: bool = False
     dof: float | None = None
-    particles: int | None = None
 
     def __post_init__(self) -> None:
         if self.data is None:
@@ -138,7 +136,6 @@ def tempered(case: Case, rng: np.random.Generator) -> tuple[np.ndarray, float]:
     """Draws and the log evidence, by tempered SMC with moves of differential evolution."""
     size = len(case.unknowns)
     count, moves = (12_000, 16) if size <= FEW_UNKNOWNS else (4000, 4 * size)
-    count = case.particles or count
     z = rng.standard_normal((count, size))
     fit, heat, evidence, kept = case.log_likelihood(case.values(z)), 0.0, 0.0, []
     while len(kept) < 10:
