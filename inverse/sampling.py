@@ -119,8 +119,9 @@ def sample(
 
 def _run_name(problem: Problem, seed: int) -> str:
     """A call that differs only in how far it goes takes the same path, and so resumes too."""
-    likelihood, draws = problem.observations.likelihood, problem.unknowns.draw(4, seed=0)
-    parts = [int(seed), problem.observed, likelihood.values, likelihood.sd, draws]
+    ones, draws = np.ones((1, problem.unknowns.dimension)), problem.unknowns.draw(4, seed=0)
+    sds = problem.noise_sd(ones, problem.readings[None])[0]
+    parts = [int(seed), problem.observed, problem.readings, sds, draws]
     return f"sample-{digest(parts)[:16]}"
 
 

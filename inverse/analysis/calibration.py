@@ -70,8 +70,7 @@ def check_calibration(
             f"there would be {simulations} simulations; expected {_FEWEST} to {_MOST:,}."
         )
     truths, outputs = _truths(problem, simulations, held_out, executor, rng)
-    likelihood, scale = problem.observations.likelihood, problem.noise_scale(truths)
-    data, seeds = likelihood.simulate(outputs, scale, rng), rng.integers(2**31, size=len(truths))
+    data, seeds = problem.simulate(truths, outputs, rng), rng.integers(2**31, size=len(truths))
     if not correct:
         if not isinstance(surrogate := settings.pop("surrogate", None), Surrogate):
             raise TypeError("correct=False tests a surrogate as it is; give one as surrogate=.")
@@ -146,9 +145,10 @@ def _ranks(
     except (NotConverged, SolveFailed) as error:
         return Lost(str(error), "")
     draws = {name: np.concatenate(each.values) for name, each in result.posterior.data_vars.items()}
-    draws[FIT] = result.log_likelihood["observed"].values.sum(axis=2).ravel()
+    (pointwise,) = result.log_likelihood.data_vars.values()
+    draws[FIT] = pointwise.values.sum(axis=2).ravel()
     values = columns(draws, [*problem.unknowns.names, FIT])
-    fit = problem.observations.likelihood.pointwise(outputs[None], problem.noise_scale(truth[None]))
+    fit = problem.likelihood.pointwise(data, outputs[None], problem.noise(truth[None]))
     thinned = values[np.linspace(0, len(values) - 1, RANKED_DRAWS).astype(int)]
     return (thinned < np.append(truth, np.sum(fit))).sum(axis=0), result.attrs["full_solves"]
 

@@ -13,10 +13,11 @@ def likelihood_range(target: Target, points: Points) -> tuple[Array, Array] | No
     reduced, problem = getattr(target, "surrogate", None), target.problem
     if not isinstance(reduced, ReducedModel) or reduced.certificate is None:
         return None
-    mean, scale = points.outputs[:, target.observed], problem.noise_scale(points.values)
+    mean, noise = points.outputs[:, target.observed], problem.noise(points.values)
     bounds = reduced.bound(problem.parameters(points.values))[:, target.observed]
-    fall, rise = problem.observations.likelihood.fall_and_rise(mean, bounds, scale)
-    centre = problem.score(points.values, mean)
+    if (changes := problem.likelihood.fall_and_rise(problem.readings, mean, bounds, noise)) is None:
+        return None
+    centre, (fall, rise) = problem.score(points.values, mean), changes
     return centre - fall, centre + rise
 
 

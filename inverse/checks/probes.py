@@ -75,9 +75,9 @@ def choose_probes(
 def _errors_in_sds(target: Target, points: Points) -> Array:
     """Where this is large, a draw may fit the data only by the surrogate's leave."""
     problem, at = target.problem, target.observed
-    likelihood, mean = problem.observations.likelihood, points.outputs[:, at]
-    moved = likelihood.standardised(
-        mean + points.error[:, at], mean, problem.noise_scale(points.values)
+    mean = points.outputs[:, at]
+    moved = problem.likelihood.residuals(
+        mean + points.error[:, at], mean, problem.noise(points.values)
     )
     return abs(moved).max(axis=1)
 

@@ -22,9 +22,9 @@ def require_plausible(draws: Draws) -> None:
                 f"range ({low:g} to {high:g}). Train it there, or give the problem its solver."
             )
     if problem.infers_noise:
-        likelihood, mean = problem.observations.likelihood, points.outputs[:, target.observed]
+        mean = points.outputs[:, target.observed]
         shifted = mean + points.error[:, target.observed]
-        errors = likelihood.standardised(shifted, mean, problem.noise_scale(points.values))
+        errors = problem.likelihood.residuals(shifted, mean, problem.noise(points.values))
         ratio = np.median(np.sqrt((errors**2).mean(axis=1)))
         if ratio > _MOST_ERROR_OVER_NOISE:
             raise Stalled(

@@ -12,10 +12,13 @@ from forward import progress
 from forward.arrays import Array
 from forward.names import distinct, listing, require_known
 from forward.table import read_table
-from inverse.problem import likelihood
 from inverse.problem.distributions import Marginal
 from inverse.problem.foreign import as_marginal, is_distribution
+from inverse.problem.likelihood import Likelihood
+from inverse.problem.location_scale import Gaussian, LogNormal, Student
 from inverse.problem.noise import GaussianNoise, LogNormalNoise, StudentNoise
+
+NOISE = "noise"
 
 
 class Observations:
@@ -43,7 +46,7 @@ class Observations:
         self.names = tuple(name for name, kept in zip(listed, present, strict=True) if kept)
         self.values: Array = readings[present]
         noise = _as_model(noise)
-        self.scale = None if noise.scale is None else scale_prior(noise.scale, "noise")
+        self.scale = None if noise.scale is None else scale_prior(noise.scale, NOISE)
         sd = dict.fromkeys(listed, noise.sd) if isinstance(noise.sd, str) else noise.sd
         named = (
             {k: v for k, v in sd.items() if isinstance(v, str)} if isinstance(sd, Mapping) else {}
@@ -115,22 +118,22 @@ class Observations:
         """Other readings of the same outputs, with the same noise."""
         other = copy.copy(self)
         other.values = values
-        other.likelihood = other._likelihood(self._noise, self._noise.sd)
         return other
 
-    def _likelihood(self, noise: GaussianNoise, spread: Array) -> likelihood.Gaussian:
+    def _likelihood(self, noise: GaussianNoise, spread: Array) -> Likelihood:
+        scaled_by = [NOISE] * len(self.names) if self.scale else self.sd_names
         if isinstance(noise, StudentNoise):
             if spread.ndim > 1:
                 raise ValueError("Student-t noise is independent: give it sds, not a covariance.")
-            return likelihood.Student(self.values, spread, noise.dof)
+            return Student(spread, noise.dof, scaled_by)
         if isinstance(noise, LogNormalNoise):
-            for index in np.flatnonzero(self.values <= 0)[:1]:
+            if self.values[index := self.values.argmin()] <= 0:
                 raise ValueError(
                     f"the observation {self.names[index]!r} is {self.values[index]:g}, but "
                     "log-normal noise needs positive values. Use Gaussian or Student-t noise."
                 )
-            return likelihood.LogNormal(self.values, spread)
-        return likelihood.Gaussian(self.values, spread)
+            return LogNormal(spread, scaled_by)
+        return Gaussian(spread, scaled_by)
 
 
 def _reading(name: str, value: Any) -> float:

@@ -15,12 +15,11 @@ from forward.functions import Moments, Scaled, TensorFunction
 from forward.model import Model, domain_of, shapes_of
 from forward.names import distinct, listing, require_exactly, require_known
 from inverse.problem.fields.expansion import on_weights, weights_name
-from inverse.problem.likelihood import LogNormal
-from inverse.problem.observations import Observations, scale_prior
+from inverse.problem.likelihood import Unknowns
+from inverse.problem.observations import NOISE, Observations, scale_prior
 from inverse.problem.prior import Prior
 from surrogates.protocol import Surrogate
 
-NOISE = "noise"
 _MOST_UNKNOWNS = 2000
 
 
@@ -36,6 +35,7 @@ class Problem(TravelsLight):
         prior: of that model's parameters, in its order.
         unknowns: the same, and then the priors of the inferred noise scales.
         observed: the output that each observation measures.
+        likelihood: of the observations.
     """
 
     repeated = False
@@ -57,7 +57,8 @@ class Problem(TravelsLight):
                 )
         if not model.outputs:
             raise ValueError("the surrogate has no outputs; name some with .with_sensors({...}).")
-        named = tuple(dict.fromkeys(filter(None, observations.sd_names)))
+        self.likelihood = observations.likelihood
+        named = () if observations.scale else self.likelihood.parameters
         for name in named:
             if name not in prior.names or name in model.parameters:
                 raise ValueError(
@@ -89,8 +90,6 @@ class Problem(TravelsLight):
             scales = {NOISE: observations.scale}
         self.unknowns = Prior(self.prior.marginals | scales)
         self.noise_columns = slice(self.prior.dimension, None)
-        uses = [[name == own or not named for own in observations.sd_names] for name in scales]
-        self._noise_uses = np.array(uses, dtype=np.float64)
 
     @property
     def infers_noise(self) -> bool:
@@ -142,21 +141,23 @@ class Problem(TravelsLight):
         other.model = model
         return other
 
+    def noise(self, values: Tensor) -> Unknowns:
+        """The likelihood's own unknowns by name, from values of all unknowns."""
+        names = enumerate(self.likelihood.parameters, self.prior.dimension)
+        return {name: values[:, column] for column, name in names}
+
     def noise_scale(self, values: Tensor) -> Tensor:
         """The factor on each observation's sd, shape (n, observations) or (1, 1)."""
-        if not self.infers_noise:
-            return np.ones((1, 1))
-        return values[:, self.noise_columns] @ self._noise_uses + (1 - self._noise_uses.sum(axis=0))
+        return self.likelihood.scale(self.noise(values))
 
     @property
     def readings(self) -> Array:
-        """The observations as the likelihood holds them."""
-        return self.observations.likelihood.values
+        """The observations' values."""
+        return self.observations.values
 
     def log_likelihood(self, readings: Tensor, values: Tensor, observed: Moments) -> Tensor:
         """Tensor code: the log-likelihood given the observed outputs; -inf where undefined."""
-        likelihood = self.observations.likelihood.given(readings)
-        density = likelihood.log_density(observed, self.noise_scale(values))
+        density = self.likelihood.log_prob(readings, observed, self.noise(values))
         return tf.where(tf.math.is_finite(density), density, np.float64(-np.inf))
 
     @functools.cached_property
@@ -171,29 +172,27 @@ class Problem(TravelsLight):
 
     def simulate(self, values: Array, outputs: Array, rng: np.random.Generator) -> Array:
         """New readings of these observed outputs."""
-        return self.observations.likelihood.simulate(outputs, self.noise_scale(values), rng)
+        return self.likelihood.simulate(outputs, self.noise(values), rng)
 
     def residuals(self, values: Array, outputs: Array) -> Array:
         """The readings' errors, independent and of unit scale if these outputs are right."""
-        likelihood = self.observations.likelihood
-        return likelihood.standardised(self.observations.values, outputs, self.noise_scale(values))
+        return self.likelihood.residuals(self.readings, outputs, self.noise(values))
 
     def residual_weights(self, residuals: Array) -> Array:
         """Those of iteratively reweighted least squares; one under normal noise."""
-        return self.observations.likelihood.trust(residuals)
+        return self.likelihood.weights(residuals)
 
     def noise_sd(self, values: Array, outputs: Array) -> Array:
         """The scale of each reading's noise about these outputs, in the outputs' units."""
-        likelihood = self.observations.likelihood
-        sizes = abs(outputs) if isinstance(likelihood, LogNormal) else np.ones_like(outputs)
-        return likelihood.sd * self.noise_scale(values) * sizes
+        return self.likelihood.noise_sd(outputs, self.noise(values))
 
     def misfit_probability(self, values: Array, outputs: Array, rng: np.random.Generator) -> float:
         """The share of the rows whose simulated readings fit as badly as the real ones."""
-        likelihood, scale = self.observations.likelihood, self.noise_scale(values)
-        simulated = likelihood.standardised(self.simulate(values, outputs, rng), outputs, scale)
-        real = self.residuals(values, outputs)
-        return float((likelihood.surprise(simulated) >= likelihood.surprise(real)).mean())
+        simulated, real = (
+            self.likelihood.misfit(data, outputs, self.noise(values))
+            for data in (self.simulate(values, outputs, rng), self.readings)
+        )
+        return float((simulated >= real).mean())
 
     @functools.cached_property
     def _score(self) -> Callable[..., Any]:

@@ -43,5 +43,5 @@ def _error_over_noise(inference: Inference) -> Array | None:
         true, said = points.outputs[:, at], (points.outputs + points.error)[:, at]
     else:
         return None
-    errors = problem.observations.likelihood.in_sds(true, said, problem.noise_scale(points.values))
+    errors = (true - said) / problem.noise_sd(points.values, said)
     return np.sqrt(np.mean(errors**2, axis=0))

@@ -10,7 +10,6 @@ from forward.arrays import Array
 from forward.names import listing
 from inverse.problem.fields.expansion import weights_name
 from inverse.problem.fields.summaries import summarise
-from inverse.problem.likelihood import LogNormal
 from inverse.problem.problem import Problem
 from inverse.results import cautions
 from inverse.samplers.draws import Draws, by_replicate
@@ -43,18 +42,16 @@ def build_result(
     groups, attrs = _before_sampling(problem, rng), attrs | {"misfit": "", "cautions": ""}
     if draws is not None:
         points, observed = draws.points, draws.target.observed
-        likelihood, scale = problem.observations.likelihood, problem.noise_scale(points.values)
+        likelihood, noise = problem.likelihood, problem.noise(points.values)
         mean = points.outputs[:, observed]
         errors = points.error[:, observed] * rng.standard_normal(mean.shape)
-        uncertain = (
-            mean * np.exp(errors / mean) if isinstance(likelihood, LogNormal) else mean + errors
-        )
-        replicates = likelihood.simulate(uncertain, scale, rng)
+        replicates = likelihood.simulate(likelihood.perturbed(mean, errors), noise, rng)
+        each = likelihood.pointwise(problem.readings, mean, noise)
         predicted = np.setdiff1d(np.arange(len(draws.target.outputs)), observed)
         per_draw = {
             "posterior": problem.unknowns.by_name(points.values),
             "sample_stats": {"lp": points.log_density(), **draws.stats},
-            "log_likelihood": {"observed": np.asarray(likelihood.pointwise(mean, scale))},
+            "log_likelihood": {"observed": each} if each.shape == mean.shape else {"joint": each},
             "posterior_predictive": {"observed": replicates},
             "predictions": {
                 storable(draws.target.outputs[at]): points.outputs[:, at] for at in predicted
@@ -120,14 +117,14 @@ def _versions() -> str:
 
 def _misfit(problem: Problem, draws: Draws, mean: Array, replicates: Array) -> str:
     """A posterior predictive check: simulated data should sometimes fit as badly as the real."""
-    likelihood, measured = problem.observations.likelihood, problem.observations.values
-    scale = problem.noise_scale(draws.points.values)
+    values = draws.points.values
     real, simulated = (
-        likelihood.standardised(data, mean, scale) for data in (measured, replicates)
+        problem.likelihood.misfit(data, mean, problem.noise(values))
+        for data in (problem.readings, replicates)
     )
-    if (likelihood.surprise(simulated) >= likelihood.surprise(real)).mean() >= _MISFIT_PROBABILITY:
+    if (simulated >= real).mean() >= _MISFIT_PROBABILITY:
         return ""
-    distances = abs(np.median(real, axis=0))
+    distances = abs(np.median(problem.residuals(values, mean), axis=0))
     worst = ", ".join(
         f"{problem.observed[at]!r} by {distances[at]:.3g} sd" for at in np.argsort(-distances)[:3]
     )

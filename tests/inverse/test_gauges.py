@@ -54,7 +54,7 @@ def test_one_flood_has_one_likelihood_however_it_is_written(read, text, settings
     np.testing.assert_allclose(data.values, [0, -0.5, 1, -0.5, 2, -0.5], atol=1e-12)
     lags = abs(np.subtract.outer(range(3), range(3)))
     covariance = np.kron(0.01 * np.exp(-lags), np.eye(2))
-    squares = data.likelihood.standardised(data.values, np.zeros((1, 6)), 1) ** 2
+    squares = data.likelihood.residuals(data.values, np.zeros((1, 6)), {}) ** 2
     assert squares.sum() == pytest.approx(data.values @ np.linalg.solve(covariance, data.values))
 
 
@@ -143,7 +143,7 @@ def test_events_are_joined_with_independent_errors():
     joined = inverse.Observations.join(events)
     assert joined.names == ("a:g", "a:h", "b:g")
     apart, together = (
-        np.hstack([e.likelihood.standardised(e.values, 0 * e.values[None], 1) for e in group])
+        np.hstack([e.likelihood.residuals(e.values, 0 * e.values[None], {}) for e in group])
         for group in (events.values(), [joined])
     )
     np.testing.assert_allclose(together, apart)

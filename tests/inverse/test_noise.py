@@ -18,7 +18,8 @@ COVARIANCE = np.outer(SDS, SDS) * 0.6 ** abs(np.subtract.outer(range(4), range(4
 RNG = np.random.default_rng(0)
 MEAN, FACTOR = VALUES + 0.2 * RNG.normal(size=(3, 4)), 0.2 * RNG.normal(size=(3, 4, 2))
 WIDE_FACTOR = 0.1 * RNG.normal(size=(3, 4, 9))
-SCALE = np.array([[0.5], [1], [3]])
+SCALE = np.array([0.5, 1, 3])
+UNKNOWN, UNKNOWNS = inverse.HalfNormal(1), {"noise": SCALE}
 
 
 def observations(noise):
@@ -59,8 +60,8 @@ CASES = {
 )
 def test_densities_match_scipy_with_the_surrogates_error_added(case, factor):
     kind, sd, covariance, truth = CASES[case]
-    likelihood = observations(kind(sd)).likelihood
-    got = engine.compiled(lambda m, s: likelihood.log_density(Moments(m, factor), s))(MEAN, SCALE)
+    log_prob = observations(kind(sd, scale=UNKNOWN)).likelihood.log_prob
+    got = engine.compiled(lambda m, s: log_prob(VALUES, Moments(m, factor), s))(MEAN, UNKNOWNS)
     factors = np.broadcast_to(
         0.0 if factor is None else factor, (3, 4, 1 if factor is None else factor.shape[2])
     )
@@ -72,44 +73,50 @@ def test_densities_match_scipy_with_the_surrogates_error_added(case, factor):
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_scaled_factor_has_the_density_of_the_whole_one(case):
-    likelihood = observations(CASES[case][0](CASES[case][1])).likelihood
+    likelihood = observations(CASES[case][0](CASES[case][1], scale=UNKNOWN)).likelihood
     for gains in (None, MEAN):
         factor = Scaled(WIDE_FACTOR[0], 30 * WIDE_FACTOR[:, 1], gains)
-        both = [likelihood.log_density(Moments(MEAN, f), SCALE) for f in (factor, factor.whole())]
+        both = [
+            likelihood.log_prob(VALUES, Moments(MEAN, f), UNKNOWNS)
+            for f in (factor, factor.whole())
+        ]
         np.testing.assert_allclose(*both, rtol=1e-10)
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_slope_that_drives_an_adjoint_is_the_densitys(case):
+def test_the_gradient_that_drives_an_adjoint_is_the_densitys(case):
     kind, sd, covariance, truth = CASES[case]
     up, down = (
         np.array([truth(MEAN[0] + step, 9 * covariance, np.zeros((4, 1))) for step in steps])
         for steps in (1e-6 * np.eye(4), -1e-6 * np.eye(4))
     )
-    slope = observations(kind(sd)).likelihood.slope(MEAN[0], SCALE[2])
-    np.testing.assert_allclose(slope, (up - down) / 2e-6, rtol=1e-6)
+    likelihood = observations(kind(sd, scale=UNKNOWN)).likelihood
+    (gradient,) = likelihood.gradient(VALUES, MEAN[:1], {"noise": SCALE[2:]})
+    np.testing.assert_allclose(gradient, (up - down) / 2e-6, rtol=1e-6)
 
 
 @pytest.mark.parametrize("kind", [inverse.GaussianNoise, inverse.LogNormalNoise])
 def test_pointwise_densities_are_each_readings_share_of_the_joint(kind):
-    whole = observations(kind(COVARIANCE)).likelihood
-    pointwise = np.asarray(whole.pointwise(MEAN, SCALE))
+    whole = observations(kind(COVARIANCE, scale=UNKNOWN)).likelihood
+    pointwise = whole.pointwise(VALUES, MEAN, UNKNOWNS)
     for index, name in enumerate(NAMES):
         rest = inverse.Observations(
-            dict(zip(NAMES, VALUES, strict=True)) | {name: None}, kind(COVARIANCE)
+            dict(zip(NAMES, VALUES, strict=True)) | {name: None}, kind(COVARIANCE, scale=UNKNOWN)
         )
-        without = rest.likelihood.log_density(Moments(np.delete(MEAN, index, axis=1)), SCALE)
+        without = rest.likelihood.log_prob(
+            rest.values, Moments(np.delete(MEAN, index, axis=1)), UNKNOWNS
+        )
         np.testing.assert_allclose(
-            pointwise[:, index], whole.log_density(Moments(MEAN), SCALE) - without
+            pointwise[:, index], whole.log_prob(VALUES, Moments(MEAN), UNKNOWNS) - without
         )
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_simulated_readings_have_the_stated_noise(case):
     kind, sd, _, _ = CASES[case]
-    likelihood, mean = observations(kind(sd)).likelihood, np.tile(VALUES, (4000, 1))
-    simulated = likelihood.simulate(mean, SCALE[:1], np.random.default_rng(0))
-    white = likelihood.standardised(simulated, mean, SCALE[:1])
+    likelihood, mean = observations(kind(sd, scale=UNKNOWN)).likelihood, np.tile(VALUES, (4000, 1))
+    simulated = likelihood.simulate(mean, {"noise": SCALE[:1]}, np.random.default_rng(0))
+    white = likelihood.residuals(simulated, mean, {"noise": SCALE[:1]})
     truth = stats.t(4) if case == "student" else stats.norm()
     assert min(stats.kstest(column, truth.cdf).pvalue for column in white.T) > 1e-3
     assert abs(stats.spearmanr(white).statistic - np.eye(4)).max() < 4 / np.sqrt(4000)

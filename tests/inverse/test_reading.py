@@ -51,8 +51,8 @@ def test_a_blank_reading_equals_a_deleted_row_with_correlated_noise(read):
     covariance = np.array([[4, 1, 2], [1, 3, 1], [2, 1, 5.0]])
     blank = read("name,value\na,1\nb,\nc,3\n", covariance).likelihood
     deleted = read("name,value\na,1\nc,3\n", covariance[::2, ::2]).likelihood
-    at = (np.array([[1.0, 3.0]]), np.zeros((1, 2)), np.ones((1, 1)))
-    np.testing.assert_array_equal(blank.standardised(*at), deleted.standardised(*at))
+    at = (np.array([[1.0, 3.0]]), np.zeros((1, 2)), {})
+    np.testing.assert_array_equal(blank.residuals(*at), deleted.residuals(*at))
 
 
 def test_the_sd_column(read):

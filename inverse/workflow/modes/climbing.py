@@ -27,23 +27,21 @@ class Quadratic:
     def at(cls, target: Target, point: Points, jacobian: Array) -> "Quadratic":
         """From the observed outputs' Jacobian in the coordinates."""
         problem, size = target.problem, point.z.shape[1]
-        likelihood, mean = problem.observations.likelihood, point.outputs[:, target.observed]
+        mean = point.outputs[:, target.observed]
         # So short that the outputs move by a small part of the noise.
-        scale = problem.noise_scale(point.values)
-        steps = (
-            _STEP / np.maximum(np.linalg.norm(jacobian.T / likelihood.sd / scale, axis=1), 1) ** 0.5
-        )
+        sd = problem.noise_sd(point.values, mean)
+        steps = _STEP / np.maximum(np.linalg.norm(jacobian.T / sd, axis=1), 1) ** 0.5
         moves = np.vstack([np.zeros(size), np.diag(steps), -np.diag(steps)])
         values, log_prior = problem.decode(point.z + moves)
         outputs = mean + moves @ jacobian.T
         total = log_prior + problem.score(values, outputs)
-        residuals = likelihood.standardised(problem.observations.values, outputs, scale)
+        residuals = problem.residuals(point.values, outputs)
         up, down = slice(1, size + 1), slice(size + 1, None)
         slopes = (residuals[up] - residuals[down]) / (2 * steps[:, None])
         # The noise scales' curvature is the likelihood's too; the others' comes with the slopes.
         prior_bends, bends = ((2 * f[0] - f[up] - f[down]) / steps**2 for f in (log_prior, total))
         prior_bends[problem.noise_columns] = bends[problem.noise_columns]
-        precision = slopes * likelihood.trust(residuals[0]) @ slopes.T
+        precision = slopes * problem.residual_weights(residuals[0]) @ slopes.T
         precision += np.diag(np.maximum(prior_bends, _LEAST_CURVATURE))
         return cls(point.z[0], (total[up] - total[down]) / (2 * steps), precision)
 

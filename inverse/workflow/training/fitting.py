@@ -7,7 +7,7 @@ import numpy as np
 from forward import engine
 from forward.arrays import Array
 from forward.names import positions
-from inverse.problem.likelihood import LogNormal
+from inverse.problem.location_scale import LogNormal
 from inverse.problem.points import Points, output_spread
 from inverse.problem.problem import Problem
 from surrogates.emulator.committee import Committee
@@ -66,7 +66,8 @@ class Frame:
         else:
             values = self.problem.decode(np.zeros((1, self.problem.unknowns.dimension)))[0]
         sizes = output_spread(outputs)
-        sizes[self._observed] = likelihood.sd * np.median(self.problem.noise_scale(values), axis=0)
+        ones = np.ones((len(values), len(self._observed)))
+        sizes[self._observed] = np.median(self.problem.noise_sd(values, ones), axis=0)
         logarithmic = np.zeros(len(sizes), dtype=bool)
         logarithmic[self._observed] = isinstance(likelihood, LogNormal)
         return Units(sizes, logarithmic)
@@ -74,7 +75,9 @@ class Frame:
     def _runs(self, values: Array, targets: Array, predicted: Array, units: Units) -> Runs:
         usable = np.isfinite(targets).all(axis=1)
         observed, size = self._observed, self.problem.prior.dimension
-        measured = self.problem.observations.likelihood.values / units.sizes[observed]
+        readings = self.problem.readings
+        readings = np.log(readings) if units.logarithmic[observed[0]] else readings
+        measured = readings / units.sizes[observed]
         squares = ((predicted[usable][:, observed] - measured) ** 2).sum(axis=1)
         # The posterior's draws miss the data by a chi-square more than the best fit does.
         rim = squares.min() + size + 4 * np.sqrt(2 * size) + 4

@@ -9,7 +9,6 @@ import numpy as np
 from forward import progress
 from forward.arrays import Array
 from inverse.checks.audit import LIMIT, Audit
-from inverse.problem.likelihood import LogNormal
 from inverse.problem.points import Points, output_spread
 from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import Target, TensorTarget
@@ -114,8 +113,6 @@ class SlopeTraining:
     def _units_at(self, near: Points) -> Array:
         """The noise of each observed output, and the posterior spread of each other one."""
         problem, units = self.solver.problem, output_spread(near.outputs)
-        likelihood = problem.observations.likelihood
-        sizes = problem.observations.values if isinstance(likelihood, LogNormal) else 1
-        scale = problem.noise_scale(self.peaks.points.values)[0]
-        units[self.solver.observed] = likelihood.sd * sizes * scale
+        values = self.peaks.points.values[:1]
+        units[self.solver.observed] = problem.noise_sd(values, problem.readings[None])[0]
         return units
