@@ -54,9 +54,13 @@ def as_snapshots(model: Model, batch: Batch, outcomes: Sequence[Outcome]) -> Sna
 
 
 def read_store(path: Location) -> Snapshots:
-    """The parameters and outputs of every solve in a store, even while a run adds to it."""
+    """The parameters and outputs of every solve in a store, even while a run adds to it.
+
+    Solves that left an output undefined are left out.
+    """
     store = Store(path) if (Path(path).expanduser() / "store.json").is_file() else None
     solved = [each for key in store.keys() if (each := store.load(key, False))] if store else []  # noqa: SIM118
+    solved = [(point, run) for point, run in solved if np.isfinite(run.outputs).all()]
     if store is None or not solved:
         raise FileNotFoundError(f"{path} is not a store, or holds no finished solve yet.")
     points, runs = zip(*solved, strict=True)

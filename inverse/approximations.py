@@ -72,7 +72,8 @@ def _peaks(
     if not isinstance(starts, int | np.integer) or starts < 1:
         raise ValueError(f"starts is {starts!r}; expected a positive integer.")
     model, budget = problem.model, Budget()
-    target: Target = SolverTarget(problem, budget, Runner(model, None, executor))
+    runner = Runner(model, None, executor, optional=problem.predicted)
+    target: Target = SolverTarget(problem, budget, runner)
     if isinstance(model, Surrogate):
         target = TensorTarget(problem, model, budget)
     try:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from forward.outcomes import Failure, Run, SolveFailed, Unreachable, WrongOutput
 from forward.running import worker
 from forward.running.executors import Dispatcher, Executor, is_cluster
 from forward.running.fingerprint import digest
+from forward.running.optional import allowing
 from forward.running.pool import Lost
 from forward.running.store import Location, Store, key_of
 
@@ -24,17 +26,27 @@ type Outcome = Run | Failure
 class Runner:
     """Solves a model, as often as needed, with one store and one executor.
 
+    Args:
+        optional: the columns of the outputs that may be NaN, infinite or ``None`` in a run that
+            has not failed. Such a value becomes NaN.
+
     Attributes:
         failures: every failed run so far.
         recalled: how many results came from the store.
     """
 
     def __init__(
-        self, model: Any, store: Location | None = None, executor: Executor = None
+        self,
+        model: Any,
+        store: Location | None = None,
+        executor: Executor = None,
+        *,
+        optional: Sequence[int] = (),
     ) -> None:
         if not getattr(model, "travels", True):
             executor = _here_only(executor)
         self.model, self.executor, self._root, self.recalled = model, executor, self, 0
+        self.optional = tuple(optional)
         self.failures: list[Failure] = []
         self.store = None if store is None else Store(store)
         if self.store:
@@ -47,7 +59,9 @@ class Runner:
         self._proven = bool(self.store and self.store.keys())
         self._unrecorded: list[Failure] = []
         self.dispatcher = Dispatcher(
-            functools.partial(_attempt, model, None if self._stores_here else self.store),
+            functools.partial(
+                _attempt, model, self.optional, None if self._stores_here else self.store
+            ),
             executor,
             isolate=getattr(model, "may_crash", False),
             timeout=getattr(model, "timeout", None),
@@ -55,9 +69,16 @@ class Runner:
 
     def beside(self, model: Any, folder: str) -> "Runner":
         """For another kind of run of this model, which is stored apart but counted here."""
-        other = Runner(model, self.store.path / folder if self.store else None, self.executor)
-        other._root, other.failures = self, self.failures
+        store = self.store.path / folder if self.store else None
+        other = Runner(model, store, self.executor, optional=self.optional)
+        other._root, other.failures = self._root, self.failures
         return other
+
+    def stored(self, key: str) -> tuple[Batch, Run] | None:
+        """A solve in the store, unless it left an output undefined that is not optional here."""
+        solved = self.store.load(key, False) if self.store else None
+        usable = solved and isinstance(_checked(self.model, self.optional, *solved), Run)
+        return solved if usable else None
 
     def outcomes(
         self,
@@ -92,7 +113,7 @@ class Runner:
     def _at_once(self, batch: Batch) -> Iterator[tuple[int, Outcome]]:
         outputs = np.asarray(self.model.evaluate(batch), dtype=np.float64)
         for index, (point, row) in enumerate(zip(rows(batch), outputs, strict=True)):
-            yield index, _checked(self.model, point, Run(row))
+            yield index, _checked(self.model, self.optional, point, Run(row))
 
     def _as_finished(self, points: Sequence[Batch], fields: bool) -> Iterator[tuple[int, Outcome]]:
         todo = []
@@ -121,13 +142,25 @@ class Runner:
             except (ValueError, SolveFailed):
                 runs = [None] * len(group)  # one by one, then, to tell which it was
             for at, (job, run) in enumerate(zip(group, runs, strict=True), start):
-                yield at, _attempt(self.model, self.store, job, run)
+                yield at, _attempt(self.model, self.optional, self.store, job, run)
 
     def _recall(self, point: Batch, fields: bool) -> Outcome | None:
         if self.store is None:
             return None
-        solved = self.store.load(key_of(point), fields and _has_fields(self.model))
-        return solved[1] if solved else self.store.failure(point)
+        if solved := self.store.load(key_of(point), fields and _has_fields(self.model)):
+            # Other outputs may have been optional when it was stored.
+            return _checked(self.model, self.optional, point, solved[1])
+        failure = self.store.failure(point)
+        return None if failure and self._may_work_now(failure) else failure
+
+    def _may_work_now(self, failure: Failure) -> bool:
+        """Whether a stored failure may be due to optional outputs alone. Only its words tell."""
+        if undefined := re.match(r"gave (?:nan|-?inf) for (.*)", failure.reason):
+            names = (repr(self.model.outputs[at]) for at in self.optional)
+            return undefined[1].startswith(tuple(names))
+        # A None is refused as no real number, and earlier releases could not read a server's nan.
+        unread = r"; expected \d+ real numbers|JSONDecodeError\('Expecting value"
+        return bool(self.optional and re.search(unread, failure.reason))
 
     def _record(self, point: Batch, outcome: Outcome, fields: bool) -> None:
         if isinstance(outcome, Run):
@@ -159,13 +192,18 @@ def _has_fields(model: Any) -> bool:
 
 
 def _attempt(
-    model: Any, store: Store | None, job: tuple[Batch, bool], run: Run | None = None
+    model: Any,
+    optional: Sequence[int],
+    store: Store | None,
+    job: tuple[Batch, bool],
+    run: Run | None = None,
 ) -> Outcome:
     """One run, stored by the process that made it, so that a kill has no time to lose it."""
     point, fields = job
     try:
         if run is None:
-            run = solve_one(model, point)
+            with allowing(model.outputs[at] for at in optional):
+                run = solve_one(model, point)
     except Unreachable:
         raise
     except (Exception, SystemExit) as error:
@@ -174,7 +212,7 @@ def _attempt(
         reason = f"failed: {error if ours else repr(error)}"
         return Failure(point, reason, log, isinstance(error, WrongOutputs))
     with worker.uninterrupted():
-        outcome = _checked(model, point, run if fields else Run(run.outputs))
+        outcome = _checked(model, optional, point, run if fields else Run(run.outputs))
         if isinstance(outcome, Failure):
             return dataclasses.replace(outcome, log=worker.printed())
         if store:
@@ -190,9 +228,11 @@ def solve_one(model: Any, point: Batch) -> Run:
     return Run(np.array(model.evaluate(batch), dtype=np.float64)[0])
 
 
-def _checked(model: Any, point: Batch, run: Run) -> Outcome:
-    for index in np.flatnonzero(~np.isfinite(run.outputs))[:1]:
-        return Failure(point, f"gave {run.outputs[index]} for {model.outputs[index]!r}")
+def _checked(model: Any, optional: Sequence[int], point: Batch, run: Run) -> Outcome:
+    if (undefined := ~np.isfinite(run.outputs)).any():
+        if len(needed := np.setdiff1d(np.flatnonzero(undefined), optional)):
+            return Failure(point, f"gave {run.outputs[needed[0]]} for {model.outputs[needed[0]]!r}")
+        run = run._replace(outputs=np.where(undefined, np.nan, run.outputs))
     for name, values in run.fields.items():
         if not np.isfinite(values).all():
             return Failure(point, f"gave a value that is not finite in {name!r}")

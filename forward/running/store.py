@@ -2,7 +2,8 @@
 
 store.json      the format's version, and the names of the parameters and outputs
 solver.json     digests of what the solver is made of
-solves/KEY.npz  parameters, outputs and fields; KEY is a digest of the parameters' bits
+solves/KEY.npz  parameters, outputs and fields; KEY is a digest of the parameters' bits.
+                An output is NaN where it was optional and the run left it undefined
 failed/KEY.json parameters, reason and log
 notes/          what resumed work must find as it was: a sample's start, a search's trials
 """

@@ -11,6 +11,7 @@ import numpy as np
 from forward.arrays import Array
 from forward.names import listing
 from forward.outcomes import WrongOutputs
+from forward.running.optional import any_optional
 
 _NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[ed][+-]?\d+)?|nan|inf(?:inity)?|\*{3,})"
 _NUMBERS = re.compile(rf"{_NUMBER}(?:[\s,;|]+{_NUMBER})*", re.IGNORECASE)
@@ -25,6 +26,8 @@ def as_outputs(answer: Any, outputs: Sequence[str]) -> Array:
         answer = [answer[name] for name in outputs]
     try:
         values = np.array(answer, ndmin=1)
+        if values.dtype == object and values.ndim == 1 and answer is not None and any_optional():
+            values = np.array([np.nan if each is None else each for each in values])
     except ValueError:
         values = np.array(None)
     if values.dtype.kind not in "fiub":

@@ -1,5 +1,6 @@
 """A model from an executable."""
 
+import math
 import os
 import shlex
 import shutil
@@ -17,6 +18,7 @@ from forward.names import listing
 from forward.outcomes import Run, WrongOutputs
 from forward.running.files import tail
 from forward.running.fingerprint import file_digest
+from forward.running.optional import is_optional
 from forward.running.store import Location
 from forward.wrappers import templates as places
 from forward.wrappers.answers import as_outputs, parsed
@@ -106,7 +108,8 @@ class Command(BlackBox):
             for name in (_STDOUT, _STDERR):
                 sys.stdout.write(tail(folder / name, _LOG_BYTES))
             raise type(error)(f"{error} (see {folder})") from None
-        if all(abs(outputs) < float("inf")):
+        named = zip(self.outputs, outputs, strict=True)
+        if all(math.isfinite(value) or is_optional(name) for name, value in named):
             shutil.rmtree(folder, ignore_errors=True)
         return Run(outputs)
 

@@ -1,6 +1,8 @@
 """A model from a UM-Bridge server."""
 
 import functools
+import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,6 +12,8 @@ from forward.arrays import Batch, side_by_side
 from forward.model import BlackBox
 from forward.outcomes import Run, Unreachable, WrongOutputs
 from forward.wrappers.answers import as_outputs
+
+_JSON_WORDS = {"nan": "NaN", "inf": "Infinity", "None": "null"}
 
 
 class Server(BlackBox):
@@ -60,8 +64,20 @@ class Server(BlackBox):
                 f"the server takes inputs of sizes {self._input_sizes}, not {len(values)} values"
             )
         vectors = [each.tolist() for each in np.split(values, np.cumsum(self._input_sizes)[:-1])]
-        answer = self._asked(self._client, vectors, self.config)
+        answer = self._asked(self._evaluated, vectors)
         return Run(as_outputs([value for vector in answer for value in vector], self.outputs))
+
+    def _evaluated(self, vectors: list[list[float]]) -> Any:
+        from requests import JSONDecodeError
+
+        try:
+            return self._client(vectors, self.config)
+        except JSONDecodeError as error:
+            if not error.doc.startswith('{"output":'):
+                raise
+            # UM-Bridge's Python server prints its outputs as Python does, which is not always JSON.
+            text = re.sub("|".join(_JSON_WORDS), lambda word: _JSON_WORDS[word[0]], error.doc)
+            return json.loads(text)["output"]
 
     @functools.cached_property
     def _client(self) -> Any:

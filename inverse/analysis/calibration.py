@@ -121,7 +121,7 @@ def _truths(
             "the problem's model is a surrogate, which would pass on its own data. Give it its "
             "solver, or give held_out= runs that the surrogate has not seen."
         )
-    runner = Runner(model, None, executor)
+    runner = Runner(model, None, executor, optional=problem.predicted)
     solve = runner.outcomes if problem.failure_means_zero else runner.runs
     done = {
         at: run for at, run in enumerate(solve(problem.parameters(values))) if isinstance(run, Run)

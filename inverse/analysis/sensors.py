@@ -25,7 +25,8 @@ def rank_sensors(
     """Candidate sensors, by what one reading of each is expected to teach. It costs no solve.
 
     The candidates are the outputs that were not observed, so give the model a sensor at every
-    place in question. Each is judged alone: after measuring one, sample and rank again.
+    place in question. Each is judged alone: after measuring one, sample and rank again. One that is
+    undefined at some draws is taken to teach nothing there.
 
     Args:
         result: of `sample`; or of `propagate` from a prior, before there are any data.
@@ -53,13 +54,18 @@ def rank_sensors(
     for name, sd in sds.items():
         if not 0 < sd < np.inf:
             raise ValueError(f"the noise of {name!r} is {sd}; it must be positive.")
-        values = candidates[storable(name)].values.ravel()
+        draws = candidates[storable(name)].values.ravel()
+        values = draws[np.isfinite(draws)]
+        if len(values) < 2:
+            rows.append((0.0, np.nan, sd))
+            continue
+        defined = len(values) / len(draws)
         if isinstance(noise, LogNormalNoise):
             if values.min() <= 0:
                 raise ValueError(f"{name!r} can be {values.min():g}, so its noise is not relative.")
             values = np.log(values)
         values = values[:: len(values) // _MOST_DRAWS + 1]
-        rows.append((_information_gain(values / sd), values.std(), sd))
+        rows.append((defined * _information_gain(values / sd), values.std(), sd))
     table = DataFrame(rows, index=list(sds), columns=["information_gain", "sd", "noise"])
     return table.rename_axis("sensor").sort_values("information_gain", ascending=False)
 

@@ -96,6 +96,12 @@ class Problem(TravelsLight):
         """Whether any noise scale is unknown."""
         return self.unknowns.dimension > self.prior.dimension
 
+    @property
+    def predicted(self) -> list[int]:
+        """The columns of the model's outputs that are not observed, and so may be undefined."""
+        observed = set(self.observed)
+        return [at for at, name in enumerate(self.model.outputs) if name not in observed]
+
     def require_fits(self, stand_in: Model | Surrogate) -> None:
         """Refuse a surrogate or a cheaper model whose names are not the model's."""
         require_exactly(stand_in.parameters, self.model.parameters, given_in="the surrogate")

@@ -1,7 +1,10 @@
-"""Readings and parameters that a posterior can say nothing about."""
+"""Readings, parameters and predictions that a posterior can say nothing about."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
+from forward.arrays import Array
 from forward.names import listing
 from inverse.problem.problem import Problem
 from inverse.samplers.draws import Draws
@@ -10,6 +13,7 @@ _LEVELS = np.linspace(0.05, 0.95, 10)
 # Monte Carlo error stays below this at an ESS of 1,000.
 _LIKE_THE_PRIOR = 0.05
 _DAMP = 0.005
+_MOST_NAMED = 3
 
 
 def below_the_bed(problem: Problem) -> str:
@@ -37,3 +41,23 @@ def uninformed(problem: Problem, draws: Draws) -> str:
     alike = unknowns.by_name(abs(shares - _LEVELS[:, None]).max(axis=0) < _LIKE_THE_PRIOR)
     names = [name for name, flags in alike.items() if flags.all()]
     return f"The data have not informed {listing(names)}: its prior stands." if names else ""
+
+
+def undefined(predictions: Mapping[str, Array]) -> str:
+    """Predicted outputs that are NaN at some draws, the most often so first."""
+    shares = {name: float(np.isnan(values).mean()) for name, values in predictions.items()}
+    names = sorted(filter(shares.__getitem__, shares), key=lambda name: -shares[name])
+    sentences = [
+        f"{name!r} is undefined for {percentage(shares[name])} of the draws."
+        for name in names[:_MOST_NAMED]
+    ]
+    if others := names[_MOST_NAMED:]:
+        sentences.append(f"Also undefined for some: {listing(others)}.")
+    return " ".join(sentences)
+
+
+def percentage(share: float) -> str:
+    """A share that is never rounded to none or to all."""
+    if 0 < share < 0.01:
+        return "under 1%"
+    return "over 99%" if 0.99 < share < 1 else f"{share:.0%}"

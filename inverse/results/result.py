@@ -38,8 +38,11 @@ class MisfitWarning(UserWarning):
 def build_result(
     problem: Problem, draws: Draws | None, attrs: dict[str, Any], rng: np.random.Generator
 ) -> "DataTree":
-    """Every group that ArviZ knows, from the draws; without draws, the prior and the data."""
-    groups, attrs = _before_sampling(problem, rng), attrs | {"misfit": "", "cautions": ""}
+    """Every group that ArviZ knows, from the draws; without draws, the prior and the data.
+
+    Any ``cautions`` in `attrs` come before those that the draws give.
+    """
+    groups, attrs = _before_sampling(problem, rng), {"cautions": ""} | attrs | {"misfit": ""}
     if draws is not None:
         points, observed = draws.points, draws.target.observed
         likelihood, noise = problem.likelihood, problem.noise(points.values)
@@ -47,23 +50,30 @@ def build_result(
         errors = points.error[:, observed] * rng.standard_normal(mean.shape)
         replicates = likelihood.simulate(likelihood.perturbed(mean, errors), noise, rng)
         each = likelihood.pointwise(problem.readings, mean, noise)
-        predicted = np.setdiff1d(np.arange(len(draws.target.outputs)), observed)
+        predictions = {
+            draws.target.outputs[at]: _finite_or_nan(points.outputs[:, at])
+            for at in np.setdiff1d(np.arange(len(draws.target.outputs)), observed)
+        }
         per_draw = {
             "posterior": problem.unknowns.by_name(points.values),
             "sample_stats": {"lp": points.log_density(), **draws.stats},
             "log_likelihood": {"observed": each} if each.shape == mean.shape else {"joint": each},
             "posterior_predictive": {"observed": replicates},
-            "predictions": {
-                storable(draws.target.outputs[at]): points.outputs[:, at] for at in predicted
-            },
+            "predictions": {storable(name): values for name, values in predictions.items()},
         }
         for group, arrays in per_draw.items():
             if arrays:
                 groups[group] = {name: by_replicate(array) for name, array in arrays.items()}
         misfit = _misfit(problem, draws, mean, replicates) or _prior_conflict(problem, draws)
         attrs |= {"ess": draws.ess, "rhat": draws.rhat, "misfit": misfit}
-        found = (check(problem, draws) for check in (cautions.never_wet, cautions.uninformed))
-        attrs["cautions"] = " ".join(filter(None, [cautions.below_the_bed(problem), *found]))
+        found = [
+            attrs["cautions"],
+            cautions.below_the_bed(problem),
+            cautions.never_wet(problem, draws),
+            cautions.uninformed(problem, draws),
+            cautions.undefined(predictions),
+        ]
+        attrs["cautions"] = " ".join(filter(None, found))
     return _as_tree(problem, groups, attrs)
 
 
@@ -90,6 +100,9 @@ def _as_tree(problem: Problem, groups: dict[str, Any], attrs: dict[str, Any]) ->
     result: DataTree = from_dict(
         groups, coords={"output": list(problem.observed)}, dims={"observed": ["output"]}
     )
+    for name, values in groups.get("predictions", {}).items():
+        if share := float(np.isnan(values).mean()):
+            result["predictions"][name].attrs["undefined_share"] = share
     for name, field in problem.fields.items() if "posterior" in groups else ():
         weights = groups["posterior"][weights_name(name)]
         result[f"fields/{name}"] = summarise(field, weights.reshape(-1, field.modes))
@@ -101,6 +114,10 @@ def _as_tree(problem: Problem, groups: dict[str, Any], attrs: dict[str, Any]) ->
         format_version=FORMAT_VERSION,
     )
     return result
+
+
+def _finite_or_nan(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def storable(name: str) -> str:

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import forward
+from forward.running.runner import Runner
 
 SERVER = """
 import functools, sys, umbridge
@@ -22,7 +23,7 @@ class Model(umbridge.Model):
     def supports_evaluate(self): return True
     def __call__(self, inputs, config):
         (a,), (b, c) = inputs
-        return [[config.get("gain", 1) / a], [b - c]]
+        return [[config.get("gain", 1) / a], [{0: float("nan"), -1: None}.get(b - c, b - c)]]
 
 umbridge.um.web.run_app = functools.partial(umbridge.um.web.run_app, host="127.0.0.1")
 umbridge.serve_models([Model("forward")], int(sys.argv[1]))
@@ -48,6 +49,9 @@ def test_a_umbridge_server_is_a_model_and_its_outage_is_no_failed_solve(server, 
     np.testing.assert_array_equal(runs.outputs["inverse"], [1.5, 0.75])
     np.testing.assert_array_equal(runs.outputs["gap"], [4, 4])
     assert runs.failures[0].parameters["a"] == 0
+    undefined = {"a": np.ones(2), "v": np.array([[1.0, 1], [1, 2]])}
+    for run in Runner(model, None, 0, optional=[1]).runs(undefined):
+        np.testing.assert_array_equal(run.outputs, [3, np.nan])
     with pytest.raises(ValueError, match=r"sizes \[1, 1\], but 1 are named"):
         forward.from_umbridge(url, ["a", "v"], ["y"])
     with pytest.raises(ValueError, match=r"offers \['forward'\]"):

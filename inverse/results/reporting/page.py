@@ -17,6 +17,7 @@ from forward import progress
 from forward.running.files import replacing
 from inverse.problem.fields.expansion import weights_name
 from inverse.problem.fields.summaries import field_names
+from inverse.results.cautions import percentage
 from inverse.results.propagation.maps import flood_map
 from inverse.results.reporting import pictures
 from inverse.results.reporting.fields import plot_field
@@ -53,7 +54,7 @@ def report(
     if "posterior" in result.children:
         facts |= _findings(result, floods)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(within=_within, duration=progress.duration)
+    environment.filters.update(within=_within, percentage=percentage, duration=progress.duration)
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     page = environment.from_string(template).render(facts)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -120,9 +121,14 @@ def _findings(result: "DataTree", floods: "DataTree | None") -> dict[str, Any]:
 
 
 def _predictions(result: "DataTree") -> dict[str, Any]:
-    """The 5%, 50% and 95% quantiles of the first outputs that nobody measured."""
+    """Of the first unmeasured outputs: the defined draws' quantiles, and the others' share."""
     found = entries(result, "predictions") if "predictions" in result.children else {}
-    return {name: np.quantile(found[name], [0.05, 0.5, 0.95]) for name in [*found][:_MOST_LISTED]}
+    rows = {}
+    for name in [*found][:_MOST_LISTED]:
+        defined = found[name][np.isfinite(found[name])]
+        levels = np.quantile(defined, [0.05, 0.5, 0.95]) if defined.size else [np.nan] * 3
+        rows[name] = (*levels, 1 - defined.size / found[name].size)
+    return rows
 
 
 def _embedded(draw: Callable[[], Any], bar: Any) -> str:
