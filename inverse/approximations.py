@@ -10,6 +10,7 @@ from forward.running.executors import Executor
 from forward.running.runner import Runner
 from forward.threads import one_thread
 from inverse.problem.budget import Budget, Stalled
+from inverse.problem.fields.truncation import Cut, runner_for, widened
 from inverse.problem.problem import Problem
 from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import Target, TensorTarget
@@ -19,6 +20,8 @@ from surrogates.protocol import Surrogate
 
 if TYPE_CHECKING:
     from xarray import DataTree
+
+_TOLERANCE = 0.1
 
 
 def find_map(
@@ -32,8 +35,8 @@ def find_map(
     Args:
         starts: the prior's median, and then draws of the prior.
     """
-    points = _peaks(problem, np.random.default_rng(seed), starts, executor)[0].points
-    return problem.physical(points.values[points.log_density().argmax()])
+    peaks, cut, _ = _peaks(problem, np.random.default_rng(seed), starts, executor)
+    return cut.problem.physical(peaks.points.values[peaks.points.log_density().argmax()])
 
 
 def laplace(
@@ -51,7 +54,7 @@ def laplace(
     ``observed_data`` and any ``fields``, and ``log_evidence`` among its ``attrs``.
     """
     started, rng = time.perf_counter(), np.random.default_rng(seed)
-    peaks, budget = _peaks(problem, rng, starts, executor)
+    peaks, (problem, caution), budget = _peaks(problem, rng, starts, executor)
     log_evidence = float(np.logaddexp.reduce(peaks.log_masses))
     which = rng.choice(
         len(peaks.points), draws + -draws % 4, p=np.exp(peaks.log_masses - log_evidence)
@@ -59,7 +62,7 @@ def laplace(
     z = peaks.mixture.centres[which] + peaks.mixture.offsets(which, np.ones(len(which)), rng)
     attrs = {"verdict": "unverified", "sampler": "Laplace", "seed": seed}
     attrs |= {"full_solves": budget.full_solves, "adjoint_solves": budget.adjoint_solves}
-    attrs |= {"log_evidence": log_evidence, "peaks": len(peaks.points)}
+    attrs |= {"log_evidence": log_evidence, "peaks": len(peaks.points), "cautions": caution}
     result = build_approximation(problem, problem.decode(z)[0], attrs, rng)
     result.attrs["seconds"] = time.perf_counter() - started
     return result
@@ -68,17 +71,24 @@ def laplace(
 @one_thread()
 def _peaks(
     problem: Problem, rng: np.random.Generator, starts: int, executor: Executor
-) -> tuple[Peaks, Budget]:
+) -> tuple[Peaks, Cut, Budget]:
     if not isinstance(starts, int | np.integer) or starts < 1:
         raise ValueError(f"starts is {starts!r}; expected a positive integer.")
-    model, budget = problem.model, Budget()
-    runner = Runner(model, None, executor, optional=problem.predicted)
-    target: Target = SolverTarget(problem, budget, runner)
-    if isinstance(model, Surrogate):
-        target = TensorTarget(problem, model, budget)
-    try:
-        peaks = Peaks.find(target, rng, starts, precisely=True)
-    except Stalled as reason:
-        raise NotConverged(f"No peak: {reason}") from None
+    runner, budget = Runner(problem.model, None, executor, optional=problem.predicted), Budget()
+    settings = runner, budget, _TOLERANCE, rng.spawn(1)[0]
+    cut = widened(problem, None, *settings)
+    while True:
+        problem = cut.problem
+        target: Target = SolverTarget(problem, budget, runner_for(problem, runner))
+        if isinstance(problem.model, Surrogate):
+            target = TensorTarget(problem, problem.model, budget)
+        try:
+            peaks = Peaks.find(target, rng, starts, precisely=True)
+        except Stalled as reason:
+            raise NotConverged(f"No peak: {reason}") from None
+        if (cut := widened(problem, peaks.points.values, *settings)).problem is problem:
+            break
     progress.say(f"Peaks found: {len(peaks.points)}, for {budget.full_solves:,} full solves.")
-    return peaks, budget
+    if cut.caution:
+        progress.say(cut.caution)
+    return peaks, cut, budget

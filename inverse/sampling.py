@@ -17,7 +17,8 @@ from forward.running.runner import Runner
 from forward.running.store import Location
 from forward.threads import one_thread
 from inverse.problem.budget import Budget, Stalled
-from inverse.problem.fields.expansion import on_weights
+from inverse.problem.fields.expansion import on_weights, takes_weights
+from inverse.problem.fields.truncation import runner_for, widened
 from inverse.problem.problem import Problem
 from inverse.problem.solver import SolverTarget
 from inverse.results import cautions
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 _MAX_ESS = 1_000_000
+_TOLERANCE = 0.1
 _MEANINGS = {
     "exact": "the draws are from the full model's posterior",
     "audited": "the surrogate's posterior agrees with the full model wherever it was checked",
@@ -80,24 +82,39 @@ def sample(
     started = time.perf_counter()
     _require_valid(seed, surrogate, sampler, exact, ess, max_solves)
     require_known([start], get_args(Start.__value__), "start", given_in="sample")
-    if isinstance(surrogate, Surrogate | Model):
-        surrogate = on_weights(surrogate, problem.fields)
+    given = isinstance(surrogate, Surrogate | Model)
+    fixed = takes_weights(surrogate, problem.fields)
     if caution := cautions.below_the_bed(problem):
         progress.say(caution)  # now too, before any solve is spent on them
     rng, budget = np.random.default_rng(seed), Budget(max_solves or math.inf)
     runner = Runner(problem.model, store, executor)
-    solver = SolverTarget(problem, budget, runner)
-    if store is not None:
-        solver.inherit(_run_name(problem, seed))
-    inference = Inference(solver, sampler, exact, ess, start, rng)
-    try:
-        with one_thread():
-            verdict, reason = inference.run(surrogate), None
-    except Stalled as stalled:
-        verdict, reason = "not converged", str(stalled)
+    # Random numbers of its own, so that a run whose cut stands is the same as without the check.
+    settings = runner, budget, _TOLERANCE, np.random.default_rng([seed, 1])
+    budget.enter("truncation")
+    cut = widened(problem, None, *settings, fixed=fixed)
+    while True:
+        problem = cut.problem
+        budget.enter("training")
+        solver = SolverTarget(problem, budget, runner_for(problem, runner))
+        if store is not None:
+            solver.inherit(_run_name(problem, seed))
+        inference = Inference(solver, sampler, exact, ess, start, rng)
+        try:
+            with one_thread():
+                choice = on_weights(surrogate, problem.fields) if given else surrogate
+                verdict, reason = inference.run(choice), None
+        except Stalled as stalled:
+            verdict, reason = "not converged", str(stalled)
+        if reason or inference.draws is None:
+            break
+        budget.enter("truncation")
+        cut = widened(problem, inference.draws.points.values, *settings, fixed=fixed)
+        if cut.problem is problem:
+            break
     attrs = {
         "verdict": verdict,
         "seed": seed,
+        "cautions": cut.caution,
         "sampler": repr(inference.sampler),
         **inference.notes,
     }

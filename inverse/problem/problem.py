@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,13 @@ from forward.functions import Moments, Scaled, TensorFunction
 from forward.model import Model, domain_of, shapes_of
 from forward.names import distinct, listing, require_exactly, require_known
 from inverse.problem.fields.expansion import on_weights, weights_name
+from inverse.problem.fields.gaussian import GaussianField
 from inverse.problem.likelihood import Unknowns
 from inverse.problem.observations import NOISE, Observations, scale_prior
 from inverse.problem.prior import Prior
 from surrogates.protocol import Surrogate
 
-_MOST_UNKNOWNS = 2000
+MOST_UNKNOWNS = 2000
 
 
 class Problem(TravelsLight):
@@ -33,6 +34,8 @@ class Problem(TravelsLight):
     Attributes:
         model: the one given; or where the prior has fields, the same on their modes' weights.
         prior: of that model's parameters, in its order.
+        stated_model: as it was given.
+        stated_prior: likewise.
         unknowns: the same, and then the priors of the inferred noise scales.
         observed: the output that each observation measures.
         likelihood: of the observations.
@@ -67,6 +70,7 @@ class Problem(TravelsLight):
                 )
         require_exactly(prior.names, (*model.parameters, *named), given_in="the prior")
         _require_within_domain(prior, model)
+        self.stated_model, self.stated_prior = model, prior
         self.fields, self.observations = prior.fields, observations
         self.model: Model = on_weights(model, self.fields)
         self.failure_means_zero = failure_means_zero or isinstance(model, TensorFunction)
@@ -74,10 +78,10 @@ class Problem(TravelsLight):
         self.prior = Prior(
             dict(zip(distinct(self.model.parameters, "parameter"), marginals, strict=True))
         )
-        if self.prior.dimension > _MOST_UNKNOWNS:
+        if self.prior.dimension > MOST_UNKNOWNS:
             raise ValueError(
                 f"the prior has {self.prior.dimension:,} unknowns, and the limit is "
-                f"{_MOST_UNKNOWNS:,}. Give a field a GaussianField, which needs far fewer."
+                f"{MOST_UNKNOWNS:,}. Give a field a GaussianField, which needs far fewer."
             )
         self.observed = _matching_outputs(observations.names, model.outputs)
 
@@ -144,8 +148,17 @@ class Problem(TravelsLight):
     def with_model(self, model: Any) -> "Problem":
         """The same problem with a model that `require_fits`."""
         other = copy.copy(self)
-        other.model = model
+        other.model = other.stated_model = model
         return other
+
+    def with_fields(self, fields: Mapping[str, GaussianField]) -> "Problem":
+        """The stated problem with other priors for some of its fields."""
+        return Problem(
+            self.stated_model,
+            Prior({**self.stated_prior.marginals, **self.fields, **fields}),
+            self.observations,
+            failure_means_zero=self.failure_means_zero,
+        )
 
     def noise(self, values: Tensor) -> Unknowns:
         """The likelihood's own unknowns by name, from values of all unknowns."""

@@ -82,7 +82,8 @@ class Source:
         spread = self.matrix @ covariance @ self.matrix.T + 0.02**2 * np.eye(12)
         gain = covariance @ self.matrix.T @ np.linalg.inv(spread)
         self.mean = field.mean + gain @ (measured - self.matrix @ field.mean)
-        self.sd = np.sqrt(np.diag(covariance - gain @ self.matrix @ covariance))
+        # What the modes leave out keeps its prior, whose whole variance is one.
+        self.sd = np.sqrt(1 - np.diag(gain @ self.matrix @ covariance))
         self.log_evidence = stats.multivariate_normal(self.matrix @ field.mean, spread).logpdf(
             measured
         )
@@ -111,7 +112,8 @@ def test_laplace_is_exact_for_a_linear_field_and_its_result_is_whole(source, tmp
     field = result["fields/m"]
     assert (abs(field["mean"] - source.mean) < 4.5 * source.sd / 4000**0.5).all()
     np.testing.assert_allclose(field["sd"], source.sd, rtol=4.5 / 8000**0.5)
-    np.testing.assert_allclose(inverse.field_draws(result, "m", 4000).std(0, ddof=1), field["sd"])
+    draws = inverse.field_draws(result, "m", 4000)
+    np.testing.assert_allclose(draws.std(axis=0), field["sd"], rtol=4.5 / 8000**0.5)
     assert "The field m." in inverse.report(result, tmp_path).read_text("utf-8")
     inverse.write_field(result, "m", tmp_path / "m.vtu")
     grid = meshio.read(tmp_path / "m.vtu")

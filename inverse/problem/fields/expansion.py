@@ -8,7 +8,7 @@ from forward.adjoint import Differentiable, Linearised
 from forward.arrays import Array, Batch, columns, split
 from forward.engine import Tensor
 from forward.functions import Moments, TensorFunction, TensorModel
-from forward.model import Solver, domain_of, shapes_of
+from forward.model import Model, Solver, domain_of, shapes_of
 from forward.outcomes import Run
 from forward.running.runner import solve_one
 from inverse.problem.fields.gaussian import GaussianField
@@ -52,6 +52,12 @@ def on_weights(model: Any, fields: Mapping[str, GaussianField]) -> Any:
             lambda **x: surrogate.moments(x).mean, expansion.unknowns, model.outputs
         )
     return (_Differentiable if isinstance(model, Differentiable) else _Solver)(model, expansion)
+
+
+def takes_weights(model: object, fields: Mapping[str, GaussianField]) -> bool:
+    """Whether this is a model or surrogate of a field's weights, which suits only one cut."""
+    names = model.parameters if isinstance(model, Model | Surrogate) else ()
+    return any(weights_name(name) in names for name in fields)
 
 
 class _Surrogate(TensorModel):

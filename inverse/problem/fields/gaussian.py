@@ -1,8 +1,9 @@
 """The prior of a whole field."""
 
+import copy
 import math
 import warnings
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,11 +34,15 @@ class GaussianField:
             is (1 + √3 r/ℓ) exp(−√3 r/ℓ).
         mean: a number, or one per node.
         smoothness: Matérn's ν.
-        modes: how many to keep, up to 1,000. By default, enough for the share `variance`.
+        modes: how many to keep, up to 1,000. By default, enough for the share `variance`, and
+            more if the data inform them.
 
     Attributes:
         basis: each mode times its sd, shape (modes, nodes).
         kept: the modes' share of the variance.
+        remainder: stands for what is left out: the next modes, scaled up to all the variance that
+            is missing at each node.
+        grows: whether `sample` may add modes.
     """
 
     @one_thread()
@@ -63,10 +68,10 @@ class GaussianField:
         if np.shape(mean) not in ((), nodes.masses.shape) or not np.isfinite(mean).all():
             raise ValueError(f"the field's mean must be 1 or {len(nodes.masses):,} finite numbers.")
         self.mean = np.broadcast_to(np.asarray(mean, dtype=np.float64), nodes.masses.shape).copy()
-        correlation = Matern(length, nu=smoothness if kernel == "matern" else math.inf)
-        basis, shares = leading_modes(nodes, correlation, modes, variance)
-        self.basis, self.kept = sd * basis, float(shares.sum())
-        summary = f"{len(basis)} modes keep {self.kept:.1%} of the field's variance"
+        self._correlation = Matern(length, nu=smoothness if kernel == "matern" else math.inf)
+        self._whole_sd, self.grows = sd, modes is None
+        self._cut(modes, variance)
+        summary = f"{self.modes} modes keep {self.kept:.1%} of the field's variance"
         if modes is None and self.kept < min(variance, _LEAST_KEPT):
             raise ValueError(
                 f"even {summary}. Raise length= or smoothness=, or accept a cut with modes=."
@@ -87,6 +92,11 @@ class GaussianField:
         return len(self.basis)
 
     @property
+    def most_modes(self) -> int:
+        """That it could have."""
+        return min(MOST_MODES, self.mean.size, _MOST_ENTRIES // self.mean.size)
+
+    @property
     def sd(self) -> Array:
         """At each node, after the cut."""
         return np.sqrt(np.einsum("mn,mn->n", self.basis, self.basis))
@@ -94,6 +104,20 @@ class GaussianField:
     def expand(self, weights: Tensor) -> Tensor:
         """The field for the modes' weights along the last axis of an array or a tensor."""
         return weights @ self.basis + self.mean
+
+    @one_thread()
+    def with_modes(self, count: int) -> Self:
+        """The same field with this many modes, or with all that round-off leaves."""
+        other = copy.copy(self)
+        other._cut(count, 1.0)
+        return other
+
+    def _cut(self, modes: int | None, variance: float) -> None:
+        basis, shares, following = leading_modes(self.nodes, self._correlation, modes, variance)
+        self.basis, self.kept = self._whole_sd * basis, float(shares.sum())
+        missing = np.sqrt(np.maximum(self._whole_sd**2 - self.sd**2, 0))
+        sizes = np.linalg.norm(following, axis=0)
+        self.remainder: Array = following * missing / np.where(sizes > 0, sizes, 1)
 
 
 def _require_valid(nodes: Nodes, positive: dict[str, float], modes: Any, variance: float) -> None:

@@ -18,14 +18,16 @@ type Correlation = Callable[[Array, Array], Array]
 
 MOST_MODES = 1000
 _LANDMARKS_PER_MODE, _FEWEST_LANDMARKS = 4, 512
+# As many modes again as are kept show the remainder's shape; these limits keep it rich and small.
+_FEWEST_FOLLOWING, _MOST_FOLLOWING = 32, 256
 _ENTRIES_AT_ONCE = 2**22
 _ROUND_OFF = 1e-12
 
 
 def leading_modes(
     nodes: Nodes, correlation: Correlation, count: int | None, share: float
-) -> tuple[Array, Array]:
-    """Modes times their sds, (modes, nodes), and each one's share of the variance.
+) -> tuple[Array, Array, Array]:
+    """Modes times their sds, (modes, nodes); their shares of the variance; and the next modes.
 
     Without a `count`, as many as hold this `share`, up to `MOST_MODES`.
     """
@@ -38,9 +40,14 @@ def leading_modes(
         if len(landmarks) < size or size >= _LANDMARKS_PER_MODE * min(needed, MOST_MODES):
             break
         size = min(2 * size, _LANDMARKS_PER_MODE * MOST_MODES)
-    kept = slice(min(needed, MOST_MODES))
-    blocks = _blocks(points, landmarks, correlation)
-    return np.vstack([block @ combinations[:, kept] for _, block in blocks]).T.copy(), shares[kept]
+    count = min(needed, MOST_MODES)
+    end = count + int(np.clip(count, _FEWEST_FOLLOWING, _MOST_FOLLOWING))
+    parts = [
+        (block @ combinations[:, :count], block @ combinations[:, count:end])
+        for _, block in _blocks(points, landmarks, correlation)
+    ]
+    kept, following = (np.vstack(each).T.copy() for each in zip(*parts, strict=True))
+    return kept, shares[:count], following
 
 
 def _eigenpairs(
