@@ -1,5 +1,6 @@
 """`sample`: from a problem to a posterior with a verdict."""
 
+import functools
 import math
 import time
 import warnings
@@ -9,12 +10,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from forward import progress
+from forward.arrays import Array
 from forward.running.executors import Executor
 from forward.running.fingerprint import digest
 from forward.running.runner import Runner
 from forward.running.store import Location
 from forward.threads import one_thread
-from inverse.problem.budget import Budget, Stalled
+from inverse.problem.budget import Budget
+from inverse.problem.fields.expansion import takes_weights
+from inverse.problem.fields.truncation import until_the_cut_stands
 from inverse.problem.problem import Problem
 from inverse.problem.solver import SolverTarget
 from inverse.results import cautions
@@ -80,8 +84,8 @@ def sample(
     started = time.perf_counter()
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
         raise ValueError(f"seed is {seed!r}; expected an integer from 0 to 2**63 - 1.")
-    planned = plan(
-        problem,
+    planned = functools.partial(
+        plan,
         surrogate=surrogate,
         sampler=sampler,
         exact=exact,
@@ -90,31 +94,37 @@ def sample(
         start=start,
         max_solves=max_solves,
     )
+    planned(problem)  # refuses bad arguments before the first solve
     if caution := cautions.below_the_bed(problem):
         progress.say(caution)  # now too, before any solve is spent on them
     rng, budget = np.random.default_rng(seed), Budget(max_solves or math.inf)
-    runner = Runner(problem.model, store, executor)
-    solver = SolverTarget(problem, budget, runner)
-    if store is not None:
-        solver.inherit(_run_name(problem, seed))
-    run = Run(planned, solver, rng)
-    try:
+    runner = Runner(problem.model, store, executor, optional=problem.predicted)
+
+    def infer(problem: Problem, runner: Runner) -> tuple[Run, Array | None]:
+        solver = SolverTarget(problem, budget, runner)
+        if store is not None:
+            solver.inherit(_run_name(problem, seed))
         with one_thread():
-            verdict, reason = run.verdict(), None
-    except Stalled as stalled:
-        verdict, reason = "not converged", str(stalled)
-    attrs = {"verdict": verdict, "seed": seed, "sampler": repr(run.sampler), **run.notes}
+            run = Run(planned(problem), solver, rng).finished()
+        draws = None if run.reason else run.study.draws
+        return run, draws.points.values if draws else None
+
+    fixed = takes_weights(surrogate, problem.fields)
+    run, (problem, caution) = until_the_cut_stands(
+        infer, problem, runner, budget, tolerance, rng.spawn(1)[0], fixed=fixed
+    )
+    attrs = {"seed": seed, "sampler": repr(run.sampler), "cautions": caution, **run.notes}
     attrs |= {"tolerance": tolerance, "rounds": budget.rounds}
     attrs |= {"full_solves": budget.full_solves, "adjoint_solves": budget.adjoint_solves}
     attrs |= {"failed_solves": len(runner.failures), "stored_solves": runner.recalled}
-    attrs |= {"reason": reason or "", "earlier_solves": getattr(surrogate, "full_solves", 0)}
+    attrs |= {"reason": run.reason, "earlier_solves": getattr(surrogate, "full_solves", 0)}
     budget.enter("summing up")
     result = build_result(problem, run.study.draws, attrs, rng)
     result["diagnostics"] = diagnostics(run)
     result.attrs["seconds"] = time.perf_counter() - started
     misfit = result.attrs["misfit"] and f"Misfit: {result.attrs['misfit']}"
-    if reason:
-        raise NotConverged(f"No verdict: {reason} {misfit}".strip(), result)
+    if run.reason:
+        raise NotConverged(f"No verdict: {run.reason} {misfit}".strip(), result)
     _announce(result)
     if misfit:
         warnings.warn(misfit, MisfitWarning, stacklevel=2)
@@ -123,8 +133,9 @@ def sample(
 
 def _run_name(problem: Problem, seed: int) -> str:
     """A call that differs only in how far it goes takes the same path, and so resumes too."""
-    likelihood, draws = problem.observations.likelihood, problem.unknowns.draw(4, seed=0)
-    parts = [int(seed), problem.observed, likelihood.values, likelihood.sd, draws]
+    ones, draws = np.ones((1, problem.unknowns.dimension)), problem.unknowns.draw(4, seed=0)
+    sds = problem.noise_sd(ones, problem.readings[None])[0]
+    parts = [int(seed), problem.observed, problem.readings, sds, draws]
     return f"sample-{digest(parts)[:16]}"
 
 

@@ -37,7 +37,7 @@ class Audit:
     """The same through the full model."""
     observed: list[int]
     """The columns of the observed outputs in `claimed`."""
-    runs: Snapshots
+    runs: Snapshots | None
     """The latest of those solves, for a surrogate to learn from."""
     underrated: Array
     """The coordinates of other solves that show mass where the surrogate has little."""
@@ -132,7 +132,7 @@ class Auditor:
             if audit.passed or not hopeful or self.solver.budget.left < FEWEST_DRAWS:
                 return audit
 
-    def _solved(self, target: Target, pool: Points, rows: Array) -> tuple[Points, Snapshots]:
+    def _solved(self, target: Target, pool: Points, rows: Array) -> tuple[Points, Snapshots | None]:
         distinct, repeats = np.unique(pool.z[rows], axis=0, return_inverse=True)
         solved, runs = self.solver.evaluate_for(target.surrogate, distinct)
         self.solver.require_no_failure_where(lambda z: target.evaluate(z).log_density(), pool.z)

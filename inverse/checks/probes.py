@@ -72,7 +72,7 @@ def holds_everywhere(
 
 
 def require_no_failure_among(draws: Points, solver: SolverTarget, rng: np.random.Generator) -> None:
-    """For draws of the solver itself, which has no density where it fails: a smooth fit must tell."""
+    """For draws of the solver, which has no density where it fails: a smooth fit must tell."""
     smooth, low, high = Mixture.fit(draws.z, rng), draws.z.min(axis=0), draws.z.max(axis=0)
 
     def density(z: Array) -> Array:

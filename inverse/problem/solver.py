@@ -45,7 +45,7 @@ class SolverTarget(Target):
 
     Attributes:
         failed: the coordinates of each failed solve, and how it failed.
-        jacobian_runs: the parameters' values, the outputs and the Jacobian of each run that has one.
+        jacobian_runs: the parameters' values, outputs and Jacobian of each run that has one.
         keeps_jacobians: whether those are small enough to keep. If not, they have only the
             observed rows.
     """
@@ -72,11 +72,14 @@ class SolverTarget(Target):
         """With `inside`, the points are draws of a posterior, where no solve may fail."""
         return self._solve(z, fields=False, inside=inside)[0]
 
-    def evaluate_for(self, learner: object, z: Array) -> tuple[Points, Snapshots]:
-        """As `evaluate`, and the runs that worked; with their fields if the learner needs them."""
+    def evaluate_for(self, learner: object, z: Array) -> tuple[Points, Snapshots | None]:
+        """As `evaluate`; and for a surrogate that can be refined, the runs with their fields."""
         points, outcomes = self._solve(z, fields=isinstance(learner, Refinable), inside=False)
-        parameters = self.problem.parameters(points.values)
-        return points, as_snapshots(self.runner.model, parameters, outcomes)
+        whole = np.flatnonzero(np.isfinite(points.outputs).all(axis=1))
+        if not isinstance(learner, Refinable) or not len(whole):
+            return points, None
+        parameters = self.problem.parameters(points.values[whole])
+        return points, as_snapshots(self.runner.model, parameters, [outcomes[at] for at in whole])
 
     def linearised(self, z: Array) -> tuple[Points, Array]:
         """As `evaluate`, and the observed outputs' Jacobians in the coordinates, from adjoints."""
@@ -134,7 +137,11 @@ class SolverTarget(Target):
             store = executor = None
         # Each cheaper model has a store of its own, so the user may try another.
         folder = store.path / "cheaper" / digest(cheaper)[:16] if store else None
-        level = SolverTarget(self.problem, Budget(), Runner(cheaper, folder, executor))
+        optional = [
+            at for at, name in enumerate(cheaper.outputs) if name not in self.problem.observed
+        ]
+        runner = Runner(cheaper, folder, executor, optional=optional)
+        level = SolverTarget(self.problem, Budget(), runner)
         level.inherit(self._run_name)
         return level
 
@@ -147,7 +154,7 @@ class SolverTarget(Target):
         if (store := self.runner.store) is None:
             return
         prior, keys = self.problem.prior, store.remembered(run_name, store.keys)
-        for point, run in filter(None, (store.load(key, False) for key in keys)):
+        for point, run in filter(None, (self.runner.stored(key) for key in keys)):
             if all(prior.marginals[name].allows(value) for name, value in point.items()):
                 self._remember(side_by_side(point, prior.names), run)
         if self.solved:

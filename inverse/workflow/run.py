@@ -1,7 +1,7 @@
 """Carrying out a plan: search, learn, sample, audit, and correct where that is the cheaper way."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -47,11 +47,18 @@ class Run:
         )
         self.notes: dict[str, Any] = {"surrogate": "", "correction": ""}
         self.audit: Audit | None = None
-        self._risks = risks()
+        self.reason, self._risks = "", risks()
         plan.sampler.kernel(solver)  # refuses bad settings before the first solve
 
-    def verdict(self) -> str:
-        """Fill in the study's draws and the `notes`."""
+    def finished(self) -> Self:
+        """With the study's draws, and a verdict among the `notes` or the `reason` for none."""
+        try:
+            self.notes["verdict"] = self._verdict()
+        except Stalled as stalled:
+            self.notes["verdict"], self.reason = "not converged", str(stalled)
+        return self
+
+    def _verdict(self) -> str:
         progress.say(str(self.plan))
         for builder in filter(None, self.plan.surrogates):
             try:

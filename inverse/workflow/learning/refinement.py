@@ -98,7 +98,8 @@ class Refinement:
             self.study.require_exact()
         return self.surrogate is not before
 
-    def _refine(self, runs: Snapshots) -> bool:
+    def _refine(self, runs: Snapshots | None) -> bool:
         before = self.surrogate
-        self.surrogate = cast(Refinable, before).refined(runs)
+        if runs is not None:
+            self.surrogate = cast(Refinable, before).refined(runs)
         return self.surrogate is not before
