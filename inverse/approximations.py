@@ -99,10 +99,10 @@ def _optimised(target: Target, starts: int, rng: np.random.Generator) -> Modes:
     optimiser = Optimiser(landscape := Landscape(target), precise=True)
     optimiser.run(landscape.evaluate(origins), range(starts))
     try:
-        modes = Modes.at(optimiser.optima)
+        modes = Modes.at(optimiser.basins)
     except Stalled as reason:
         raise NotConverged(f"No mode: {reason}") from None
-    if not max(optimiser.optima, key=lambda each: each.log_density).converged:
+    if not max(optimiser.basins, key=lambda each: each.top.log_density).converged:
         raise NotConverged(
             "No mode: the density was still rising after hundreds of steps, along a curved ridge. "
             "No single point or Gaussian describes that: use sample."

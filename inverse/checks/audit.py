@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forward.arrays import Array
+from forward.arrays import Array, Indices
 from forward.snapshots.container import Snapshots
 from inverse.checks.costs import CORRECTABLE, Costs
 from inverse.checks.shift import Quantities, Shift
@@ -132,7 +132,9 @@ class Auditor:
             if audit.passed or not hopeful or self.solver.budget.left < FEWEST_DRAWS:
                 return audit
 
-    def _solved(self, target: Target, pool: Points, rows: Array) -> tuple[Points, Snapshots | None]:
+    def _solved(
+        self, target: Target, pool: Points, rows: Indices
+    ) -> tuple[Points, Snapshots | None]:
         distinct, repeats = np.unique(pool.z[rows], axis=0, return_inverse=True)
         solved, runs = self.solver.evaluate_for(target.surrogate, distinct)
         self.solver.require_no_failure_where(lambda z: target.evaluate(z).log_density(), pool.z)

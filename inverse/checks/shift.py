@@ -82,11 +82,15 @@ class Quantities:
         weights /= weights.mean()
         if not np.isfinite(w.max()):
             return Shift(math.inf, math.inf, math.inf, 0.0)
-        ratios = np.exp(w - w.max())
-        ratios /= np.mean(weights * ratios)
+        ratios: Array = np.exp(w - np.max(w))
+        ratios = ratios / np.mean(weights * ratios)
         after = np.where(ratios[:, None] > 0, self._moments(true), 0)
         terms = weights[:, None] * (ratios[:, None] * after - self._moments(said))
-        sizes, errors = abs(terms.mean(axis=1)), terms.std(axis=1, ddof=1) / math.sqrt(count)
+        estimates = terms.mean(axis=1)
+        # Hájek's variance, to which a draw that was sure to be chosen adds nothing.
+        chanced = np.maximum(1 - count * self.chances[rows], 0)
+        squares = chanced @ (terms - estimates[:, None]) ** 2
+        sizes, errors = abs(estimates), np.sqrt(squares / (count * (count - 1)))
         margins = -stdtrit(count - 1, risk / 2 / max(np.count_nonzero(errors), 1)) * errors
         means, variances, shares = sizes + np.hypot(margins, UNSEEN / count)
         # The variance is the second moment less the square of the mean.
@@ -97,6 +101,11 @@ class Quantities:
         spread = np.sqrt(np.cov(deviations, aweights=weights[finite], ddof=0))
         bound = max(means.max(), sds.max(), shares.max())
         return Shift(float((sizes - margins).max()), float(bound), float(spread), offset)
+
+    def effective_spread(self, draws: Array, w: Array) -> float:
+        """The sd of an even w that would give as large a standard error as this one, at all draws."""
+        weighted = w**2 / (len(w) * self.chances) @ self._moments(draws) ** 2
+        return float(np.sqrt(max(weighted.max() / len(w), np.mean(w**2))))
 
     def _moments(self, values: Array) -> Array:
         """Functions whose means are the shifts of each mean, each sd and each undefined share."""

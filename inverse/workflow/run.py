@@ -118,7 +118,7 @@ class Run:
         others = with_best_noise(solver, solver.known()[-_MOST_WITNESSES:], within=posterior)
         modes = study.modes.weighty if study.modes else solver.no_points()
         fewest, expected = costs.audit(0), costs.audit(learner.spread)
-        most = min(2 * expected + learner.retraining_solves, costs.correction(learner.spread))
+        most = min(2 * expected + learner.retraining_solves, costs.correction(learner.spread) / 2)
         if costs.exact or expected > most:
             draws = Costs(0.1, costs.ess, True).audit(0), 0.0  # enough to see if it is correctable
         else:

@@ -89,7 +89,9 @@ class Study:
         if modes and near:
             modes = Modes.near(modes.points.z, target)
         size = max(_PARTICLES, 16 * self.problem.unknowns.dimension)
-        population = temper(target, self.rng, 1, size, modes and modes.mixture, from_modes=near)
+        population = temper(
+            target, self.rng, 1, size, modes.mixture if modes else None, from_modes=near
+        )
         points = target.evaluate(population.particles.z)
         self.keep(Draws(target, points))
         return points

@@ -1,6 +1,6 @@
 """A Gaussian process for the POD coefficients of outputs, most accurate near the posterior.
 
-The coefficients share one kernel: a stationary part, a linear trend, and a square of each input.
+The coefficients share one kernel: a stationary part, and a polynomial in each input alone.
 Each has its own amplitude and nugget, which one eigendecomposition serves. A run's noise variance
 grows with its distance from the posterior, so that remote runs guide the fit and cannot spoil it.
 The settings maximise the marginal likelihood (Rasmussen and Williams, 2006, section 5.4).
@@ -23,6 +23,8 @@ NEGLIGIBLE = 1e-3
 MOST_RUNS = 1500
 """The fit grows as the cube of the runs, and takes about a second here."""
 _MOST_MODES, _MODES_FOR_SETTINGS = 256, 16
+_OFFSET = 1e4
+_DEGREE, _WEIGHTS = 4, [(1e-6, 1e8), (1e-9, 1e7), (1e-5, 1)]
 # The likelihood's cost grows as the cube of this.
 _ERROR_RANK = 8
 # Nuggets over the largest eigenvalue. Below 1e-14, round-off exceeds them.
@@ -66,29 +68,42 @@ class Settings(NamedTuple):
 
     smooth: bool
     logarithms: Array
-    """Of the lengths, the trend's and the squares' weights, and the noise's growth and onset."""
+    """Of the lengths; of the weights of the trend, of the squares, and of each further power; and
+    of the noise's growth and onset."""
 
     @property
     def stationary(self) -> Kernel:
-        return Kernel(self.smooth, np.exp(self.logarithms[:-4]), 0.0)
+        return Kernel(self.smooth, np.exp(self.logarithms[:-5]), 0.0)
+
+    @property
+    def power_weights(self) -> Array:
+        """For the powers of each input, from the first."""
+        trend, squares, decay = np.exp(self.logarithms[-5:-2])
+        return np.r_[trend, squares * decay ** np.arange(_DEGREE - 1)]
 
     def covariance(self, inputs: Any, anchors: Array, xp: Any) -> Any:
         """Shape (n, anchors), computed with `xp`: NumPy, or the engine's ``tf``."""
-        trend, squares = np.exp(self.logarithms[-4:-2])
-        polynomial = xp.matmul(inputs, trend * anchors.T) + trend
-        polynomial += xp.matmul(inputs**2, squares * anchors.T**2)
-        return self.stationary(inputs, anchors, xp) + polynomial
+        weights = self.power_weights
+        weighted = _powers(anchors, np) * np.repeat(weights, anchors.shape[1])
+        additive = xp.matmul(_powers(inputs, xp), weighted.T) + weights[0]
+        return self.stationary(inputs, anchors, xp) + additive
 
     def variance(self, inputs: Any, xp: Any) -> Any:
         """The diagonal of the covariance, shape (n, 1)."""
-        trend, squares = np.exp(self.logarithms[-4:-2])
-        terms = trend * inputs**2 + squares * inputs**4
-        return 1 + trend + xp.matmul(terms, np.ones((inputs.shape[1], 1)))
+        weights = np.repeat(self.power_weights, inputs.shape[1])
+        return 1 + weights[0] + xp.matmul(_powers(inputs, xp) ** 2, weights[:, None])
 
     def noise_factors(self, distances: Array) -> Array:
         """On each run's nugget. Beyond the onset, the noise's sd is proportional to distance."""
         growth, onset = np.exp(self.logarithms[-2:])
         return 1 + growth * distances**2 * (distances / (distances + onset)) ** 4
+
+
+def _powers(inputs: Any, xp: Any) -> Any:
+    powers = [inputs]
+    while len(powers) < _DEGREE:
+        powers.append(powers[-1] * inputs)
+    return xp.concat(powers, axis=1)
 
 
 class _Spectrum(NamedTuple):
@@ -151,13 +166,13 @@ class Process:
     @classmethod
     def fit(cls, runs: TrainingSet, smooth: bool, start: Settings | None) -> "Process":
         """With a squared exponential kernel if `smooth`, and else Matérn 5/2."""
-        runs, size = runs.thinned(MOST_RUNS), runs.inputs.shape[1]
-        near = runs.nearest(size + 6)
-        inside = runs.nearest(1)
+        size, inside = runs.inputs.shape[1], runs.nearest(1)
+        runs = runs.thinned(min(int(1.5 * len(inside)) + 80 + 8 * size, MOST_RUNS))
+        near, inside = runs.nearest(size + 6), runs.nearest(1)
         origin, centre = runs.inputs[inside].mean(axis=0), runs.values[inside].mean(axis=0)
         modes = _modes((runs.values - centre) / (1 + runs.distances[:, None]))
         runs = TrainingSet(runs.inputs - origin, (runs.values - centre) @ modes.T, runs.distances)
-        some = runs.thinned(min(2 * len(near) + 40, 120 + 12 * size, 500))
+        some = runs.thinned(min(2 * len(near) + 40, 100 + 8 * size, 400))
         leading = some._replace(values=some.values[:, :_MODES_FOR_SETTINGS])
         settings = _most_likely(leading, smooth, start)
 
@@ -210,38 +225,48 @@ def _most_likely(runs: TrainingSet, smooth: bool, start: Settings | None) -> Set
     from scipy.optimize import minimize
 
     size = runs.inputs.shape[1]
-    limits = np.log([*[(1e-3, 1e3)] * size, (1e-6, 1e6), (1e-9, 1e3), (1e-9, 1e7), (0.1, 1e4)])
+    limits = np.log([*[(1e-3, 1e3)] * size, *_WEIGHTS, (1e-9, 1e7), (0.1, 1e4)])
     grid = itertools.product(np.sqrt(size) * np.array([0.03, 0.2, 1, 4]), (1e-6, 1e4))
-    starts = [np.log([*[length] * size, 1, 1e-3, growth, 30]) for length, growth in grid]
+    starts = [np.log([*[length] * size, 1, 1e-2, 1e-2, growth, 30]) for length, growth in grid]
     if start:
         starts = [start.logarithms, *starts[3::2]]
 
-    def loss(logarithms: Array, with_gradient: bool = True) -> tuple[float, Array]:
-        return _loss(Settings(smooth, logarithms), runs, with_gradient)
+    losses = [_loss(Settings(smooth, each), runs, with_gradient=False)[0] for each in starts]
 
-    first = min(starts, key=lambda each: loss(each, False)[0])
-    options = {"ftol": 3e-4, "maxfun": 30, "maxls": 5}
+    def loss(logarithms: Array) -> tuple[float, Array]:
+        value, gradient = _loss(Settings(smooth, logarithms), runs, with_gradient=True)
+        return value - min(losses) - _OFFSET, gradient
+
+    # The tolerance is relative, so the offset makes it a fifth of a unit of log-likelihood.
+    first, options = (
+        starts[int(np.argmin(losses))],
+        {"ftol": 0.2 / _OFFSET, "maxfun": 25, "maxls": 5},
+    )
     found = minimize(loss, first, method="L-BFGS-B", jac=True, bounds=limits, options=options)
     return Settings(smooth, found.x)
 
 
 def _loss(settings: Settings, runs: TrainingSet, with_gradient: bool) -> tuple[float, Array]:
-    """The negative log marginal likelihood per value, and its gradient in the logarithms."""
-    x, distances, count = runs.inputs, runs.distances, len(runs.inputs)
+    """The negative log marginal likelihood per coefficient, and its gradient in the logarithms."""
+    x, distances = runs.inputs, runs.distances
     factors = settings.noise_factors(distances)
     fit = _Spectrum.of(settings.covariance(x, x, np), factors, runs.values)
     if not with_gradient:
-        return fit.loss / count, np.empty(0)
+        return fit.loss, np.empty(0)
     # Amplitudes and nuggets are at their optimum, so their changes do not count.
     weights = fit.weights / np.sqrt(fit.amplitudes)
     by_entry = fit.vectors * fit.precisions.sum(axis=1) @ fit.vectors.T - weights @ weights.T
     by_factor = (fit.vectors**2 @ fit.precisions - weights**2) @ fit.nuggets * (factors - 1)
-    trend, squares, _, onset = np.exp(settings.logarithms[-4:])
+    powers, onset = _powers(x, np), np.exp(settings.logarithms[-1])
+    by_power = (by_entry @ powers * powers).sum(axis=0).reshape(_DEGREE, -1).sum(axis=1)
+    by_power[0] += by_entry.sum()
+    by_power *= settings.power_weights
     gradient = np.r_[
         settings.stationary.length_gradient(x, by_entry),
-        trend * (by_entry.sum() + (by_entry @ x * x).sum()),
-        squares * (by_entry @ x**2 * x**2).sum(),
+        by_power[0],
+        by_power[1:].sum(),
+        by_power[1:] @ np.arange(_DEGREE - 1),
         by_factor.sum(),
         -4 * by_factor @ (onset / (distances + onset)),
     ]
-    return fit.loss / count, gradient / (2 * count * runs.values.shape[1])
+    return fit.loss, gradient / (2 * runs.values.shape[1])

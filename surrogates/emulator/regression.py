@@ -116,8 +116,8 @@ class Regression:
             forms, compared_at = [previous.form], previous.compared_at
         fits = {}
         for form in forms:
-            runs = _training_set(first, Transform(units, typical, form[0]))
-            fits[form] = Process.fit(runs, form[1], settings.get(form))
+            transformed = _training_set(first, Transform(units, typical, form[0]))
+            fits[form] = Process.fit(transformed, form[1], settings.get(form))
             settings[form] = fits[form].settings
         best = min(fits, key=lambda form: fits[form].held_out_error)
         transform, processes = Transform(units, typical, best[0]), [fits[best]]
@@ -126,7 +126,7 @@ class Regression:
             both = (Process.fit(differences, smooth, None) for smooth in (True, False))
             processes.append(min(both, key=lambda process: process.held_out_error))
         regression, last = cls(transform, tuple(processes), None, settings, compared_at), levels[-1]
-        predicted = sum(process(last.inputs, np)[0] for process in processes)
+        predicted = np.sum([process(last.inputs, np)[0] for process in processes], axis=0)
         barrier = Barrier.fit(last.inputs, transform.of(last.outputs), predicted, last.inside)
         return replace(regression, barrier=barrier)
 

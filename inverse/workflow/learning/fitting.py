@@ -53,7 +53,9 @@ class Frame:
             parts.append((slice(count, None), output_spread(seen[:, count:])))
         regressions = tuple(
             Regression.fit(
-                [_part(each, at) for each in runs], units, previous and previous.regressions[index]
+                [_part(each, at) for each in runs],
+                units,
+                previous.regressions[index] if previous else None,
             )
             for index, (at, units) in enumerate(parts)
         )

@@ -22,7 +22,7 @@ from surrogates.inputs import Inputs
 
 _FIRST_RUNS, _TEST_RUNS = 64, 32
 _FIRST_STEPS, _STEPS_PER_RUN = 1000, 6
-# Doubling the runs leaves about this share of the error. Two doublings that leave more have stalled.
+# Doubling the runs leaves about this share of the error. Two that leave more have stalled.
 _LEFT_BY_DOUBLING, _STALLED = 0.5, 0.7
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from forward.arrays import Array
 from inverse.checks.audit import Audit
+from inverse.checks.shift import Quantities
 from inverse.problem.points import Points, output_spread
 from inverse.problem.targets import Target, TensorTarget
 from inverse.workflow.search.modes import Modes
@@ -40,7 +41,7 @@ class Learner(Protocol):
 
 
 def implied_spread(target: Target, draws: Points, errors: Array, rng: np.random.Generator) -> float:
-    """The sd of w if the outputs have errors of these sds.
+    """The sd of w if the outputs have errors of these sds, with its tails counted as audited.
 
     A predicted output's error, over its own spread, shifts its mean as much, and counts as well.
     """
@@ -53,5 +54,9 @@ def implied_spread(target: Target, draws: Points, errors: Array, rng: np.random.
         )
         deviations = np.nan_to_num(abs(w - np.nanmedian(w)), nan=np.inf)
     ratios = np.nan_to_num(errors / output_spread(outputs))[:, target.predicted]
-    clipped = np.minimum(np.column_stack([deviations, ratios]), _WHOLLY_WRONG)
-    return float(np.sqrt((clipped**2).mean(axis=0).max()))
+    unknowns = np.hstack([draws.z, draws.values])
+    spread = Quantities.of(unknowns).effective_spread(
+        unknowns, np.minimum(deviations, _WHOLLY_WRONG)
+    )
+    forecasts = np.sqrt((np.minimum(ratios, _WHOLLY_WRONG) ** 2).mean(axis=0))
+    return float(forecasts.max(initial=spread))

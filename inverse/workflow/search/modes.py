@@ -10,8 +10,9 @@ from inverse.problem.budget import Stalled
 from inverse.problem.points import Points
 from inverse.problem.targets import Target
 from inverse.samplers.mixture import Mixture
+from inverse.workflow.search.basins import Basin
 from inverse.workflow.search.landscape import Landscape
-from inverse.workflow.search.optimiser import Optimiser, Optimum
+from inverse.workflow.search.optimiser import Optimiser
 
 # Laplace's weights are rough, so only a mode that is this much lighter, in logarithms, is dropped.
 _NEGLIGIBLE = 12.0
@@ -36,9 +37,9 @@ class Modes:
     unfinished: str = ""
 
     @classmethod
-    def at(cls, optima: Sequence[Optimum], unfinished: str = "") -> "Modes":
-        """Those of the optima that have any weight."""
-        if not optima:
+    def at(cls, basins: Sequence[Basin], unfinished: str = "") -> "Modes":
+        """The optima of those basins that have any weight."""
+        if not (optima := [each.top for each in basins]):
             raise Stalled(
                 "the likelihood is zero or undefined at all draws of the prior. Check that the "
                 "model's outputs are finite there, and positive under log-normal noise."
@@ -46,7 +47,7 @@ class Modes:
         masses = np.array([each.log_mass for each in optima])
         count = min((masses > masses.max() - _NEGLIGIBLE).sum(), _MOST_MODES)
         kept = np.argsort(-masses)[:count]
-        points = Points.join([optima[at].local.point for at in kept])
+        points = Points.join([optima[at].point for at in kept])
         factors = np.stack([optima[at].factor for at in kept])
         mixture = Mixture(np.full(count, 1 / count), points.z, factors)
         return cls(points, mixture, masses[kept], unfinished)
@@ -56,7 +57,7 @@ class Modes:
         """A target's own modes, from those of one that is like it."""
         optimiser = Optimiser(landscape := Landscape(target))
         optimiser.run(landscape.evaluate(starts), range(len(starts)), most_solves)
-        return cls.at(optimiser.optima)
+        return cls.at(optimiser.basins)
 
     def joined(self, other: "Modes") -> "Modes":
         """These, and then the others."""

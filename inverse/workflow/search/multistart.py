@@ -13,9 +13,10 @@ from forward.arrays import Array, Indices, Mask
 from inverse.problem.points import Points
 from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import Target
+from inverse.workflow.search.basins import Basin
 from inverse.workflow.search.landscape import Landscape
 from inverse.workflow.search.modes import LIGHT, Modes
-from inverse.workflow.search.optimiser import Optimiser, Optimum
+from inverse.workflow.search.optimiser import Optimiser
 
 RISK = 0.005
 """Of missing a mode that attracts as many starts as each of those that were found."""
@@ -47,7 +48,7 @@ def search(target: Target, most_solves: float, rng: np.random.Generator) -> Mode
         if not (lacking := multistart.lacking()) or not finished:
             break
         count = math.ceil(count * _GROWTH)
-    modes = Modes.at(multistart.optimiser.optima, lacking)
+    modes = Modes.at(multistart.optimiser.basins, lacking)
     if not target.cheap:
         found = len(multistart.weighty())
         progress.say(
@@ -83,7 +84,7 @@ class _Multistart:
         rows = self._starts()
         self.started[rows] = True
         # The best goes first, so that the others can stop as soon as they head for its optimum.
-        waves = [rows] if self.optimiser.optima else [rows[:1], rows[1:]]
+        waves = [rows] if self.optimiser.basins else [rows[:1], rows[1:]]
         ran = [self.optimiser.run(self.design[w], w.tolist(), self.left) for w in waves]
         return all(ran) and affordable == count
 
@@ -92,13 +93,13 @@ class _Multistart:
         modes, size = self.weighty(), len(self.design)
         if not modes:
             return "no solve gave a likelihood above zero." if size < THOROUGH_DESIGN else ""
-        best = max(modes, key=lambda mode: mode.log_density)
+        best = max(modes, key=lambda mode: mode.top.log_density)
         successes = sum(int((~self.flat[mode.starts]).sum()) for mode in modes)
-        fits, needed = self._fits(best.local.point), successes_needed(len(modes))
-        flat_there = self._is_flat(best.local.point, self._missed(best.local.point) | fits)
+        fits, needed = self._fits(best.top.point), successes_needed(len(modes))
+        flat_there = self._is_flat(best.top.point, self._missed(best.top.point) | fits)
         if flat_there and size < THOROUGH_DESIGN:
             return f"the outputs are flat where they fit best, and only {size} places were tried."
-        if self._is_flat(best.local.point, slice(None)):
+        if self._is_flat(best.top.point, slice(None)):
             if fits:
                 return ""
             return (
@@ -114,10 +115,10 @@ class _Multistart:
             )
         return ""
 
-    def weighty(self) -> list[Optimum]:
+    def weighty(self) -> list[Basin]:
         """The optima that hold a share of the posterior."""
-        masses = [each.log_mass for each in self.optimiser.optima]
-        pairs = zip(self.optimiser.optima, masses, strict=True)
+        masses = [each.top.log_mass for each in self.optimiser.basins]
+        pairs = zip(self.optimiser.basins, masses, strict=True)
         return [optimum for optimum, mass in pairs if mass > max(masses) - LIGHT]
 
     def _starts(self) -> Indices:
