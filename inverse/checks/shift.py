@@ -103,7 +103,7 @@ class Quantities:
         return Shift(float((sizes - margins).max()), float(bound), float(spread), offset)
 
     def effective_spread(self, draws: Array, w: Array) -> float:
-        """The sd of an even w that would give as large a standard error as this one, at all draws."""
+        """From w at all draws: the sd of an even w that would give as large a standard error."""
         weighted = w**2 / (len(w) * self.chances) @ self._moments(draws) ** 2
         return float(np.sqrt(max(weighted.max() / len(w), np.mean(w**2))))
 

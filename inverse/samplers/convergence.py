@@ -6,7 +6,7 @@ from inverse.problem.points import Points
 from inverse.problem.targets import Target
 from inverse.samplers.kernel import Stats
 
-MOST_DIVERGING = 0.002
+MOST_DIVERGING = 0.001
 """A part of the posterior that so few trajectories meet is within the error of 1,000 draws."""
 # Moving true draws by one sd costs them the divergence between the posterior and its shifted copy.
 # That is 1/2 for a Gaussian, and more for other shapes. Draws of half the right width lose 1/8.

@@ -15,7 +15,6 @@ from inverse.samplers.kernel import SCORES, Stats, require_chains
 from inverse.samplers.mixture import Mixture
 
 _TUNING_MOVES = 12
-_FEW_LEAPFROGS = 3
 _MAX_LEAPFROGS = 256
 # With the random lengths and steps, this makes a quarter of an orbit in the widest direction.
 _TRAJECTORY, _MOST_REACH = 3.6, 1.6
@@ -61,8 +60,7 @@ class _Kernel:
     target_acceptance: float
     mixture: Mixture
     step_size: float
-    leapfrogs: int = _FEW_LEAPFROGS
-    warm: bool = False
+    leapfrogs: int = 2
 
     def move(self, points: Points, others: Array, rng: np.random.Generator) -> tuple[Points, Stats]:
         (z,), (stats,) = self._block(points.z, 1, False, rng)
@@ -111,22 +109,13 @@ class _Kernel:
     def tuned(
         self, points: Points, mixture: Mixture, rng: np.random.Generator
     ) -> tuple["_Kernel", Points]:
-        kernel, z = replace(self, mixture=mixture, leapfrogs=_FEW_LEAPFROGS, warm=True), points.z
+        kernel, z = replace(self, mixture=mixture), points.z
         for move in range(_TUNING_MOVES):
             (z,), (stats,) = kernel._reaching()._block(z, 1, False, rng)
             excess = stats["acceptance_rate"].mean() - self.target_acceptance
             # A divergence marks a place too narrow for the step, however good the mean acceptance.
             change = min(excess, -0.15) if stats["diverging"].any() else excess
             kernel = replace(kernel, step_size=kernel.step_size * np.exp(change * 2 * 0.9**move))
-        # At first, short trajectories and the jumps are most often enough.
-        if self.warm and not mixture.reach:
-            pace, z = kernel._pace(z, rng)
-            while 2 * kernel.leapfrogs <= _MAX_LEAPFROGS:
-                longer = replace(kernel, leapfrogs=2 * kernel.leapfrogs)
-                longer_pace, z = longer._pace(z, rng)
-                if longer_pace <= pace:
-                    break
-                kernel, pace = longer, longer_pace
         return kernel._reaching(), self.target.evaluate(z)
 
     def more_cautious(self) -> "_Kernel":
@@ -142,17 +131,11 @@ class _Kernel:
         return np.linalg.inv(self._metric)
 
     def _reaching(self) -> "_Kernel":
-        """With trajectories that cross the widest direction, if its width is known."""
-        if self.mixture.reach is None:
-            return self
+        """With trajectories that cross the widest direction."""
         # Draws that are wider than the fit mark a plateau, which reaches farther than its sd.
-        needed = _TRAJECTORY * np.clip(self.mixture.reach, 1, _MOST_REACH) ** 2 / self.step_size
-        return replace(self, leapfrogs=int(np.clip(needed, 2, _MAX_LEAPFROGS)))
-
-    def _pace(self, z: Array, rng: np.random.Generator) -> tuple[float, Array]:
-        """The squared jump per gradient, in units of each coordinate's spread."""
-        path, stats = self._block(z, 3, False, rng)
-        squares = (np.diff(path, axis=0, prepend=z[None]) ** 2).mean(axis=1).sum(axis=0)
-        gradients = sum(each["n_steps"][0] + 2 for each in stats)
-        # The lower quartile favours the slow coordinates, without the noise of the very slowest.
-        return float(np.quantile(squares / (z.var(axis=0) + 1e-300), 0.25)) / gradients, path[-1]
+        needed = (
+            _TRAJECTORY * np.clip(self.mixture.reach or 1, 1, _MOST_REACH) ** 2 / self.step_size
+        )
+        # A fit to tempered draws has several components, whose jumps cover the long distances.
+        most = _MAX_LEAPFROGS // (2 if self.mixture.reach else 4)
+        return replace(self, leapfrogs=int(np.clip(needed, 2, most)))

@@ -25,7 +25,7 @@ from inverse.workflow.learning.learner import Learner
 from inverse.workflow.plan import Plan
 from inverse.workflow.search.landscape import with_best_noise
 from inverse.workflow.search.modes import Modes
-from inverse.workflow.study import Study
+from inverse.workflow.study import Study, Unsearched
 from surrogates.protocol import Surrogate
 
 _MOST_AUDITS = 6
@@ -74,10 +74,10 @@ class Run:
         """Sample and audit, and improve the surrogate while that pays."""
         study, solver = self.study, self.solver
         self.notes["surrogate"] = learner.name
-        _require_searched(study.modes)
         for attempt in range(1, _MOST_AUDITS + 1):
             target = learner.ready()
             population, chains, draws = self._sampled(target, learner.modes(target))
+            study.require_searched(study.modes)  # only now, so that there are draws to show
             self.audit = audit = self._audited(learner, population, chains, draws.points)
             if solver.problem.failure_means_zero and solver.failed:
                 study.require_exact()  # no surrogate knows where the solver fails
@@ -111,7 +111,7 @@ class Run:
             target, population, posterior, solver, self.rng
         ):
             progress.say("The surrogate is off far outside its posterior: searching the solver.")
-            _require_searched(study.search())
+            study.require_searched(study.search())
             study.budget.enter("audit")
         if len(z := probes.at_cliffs(target, chains.mixture, posterior, self.rng)):
             solver.evaluate(z)
@@ -160,12 +160,12 @@ class Run:
             target = TensorTarget(problem, model, study.budget if problem.has_solver else None)
             modes = study.modes_of(target)
             draws = self._sampled(target, modes)[2]
-            _require_searched(modes)
+            study.require_searched(modes)
             if not problem.has_solver:
                 require_plausible(draws)
             return "exact" if problem.has_solver else "unverified"
         progress.say("Sampling the model itself takes 10,000 solves or more.")
-        _require_searched(modes := study.search())
+        study.require_searched(modes := study.search())
         if isinstance(self.sampler, HMC) and not self.solver.differentiable:
             self._without_gradients("The model has no gradients")
         self._require_no_failure(self._sampled(self.solver, modes)[2].points)
@@ -196,12 +196,3 @@ class Run:
     def _without_gradients(self, cause: str) -> None:
         self.sampler = PCN() if self.study.starts_at_modes() else Emcee()
         progress.say(f"{cause}, so {type(self.sampler).__name__} samples it.")
-
-
-class Unsearched(Stalled):
-    """The search for modes ended before its stopping rule was met."""
-
-
-def _require_searched(modes: Modes | None) -> None:
-    if modes and modes.unfinished:
-        raise Unsearched(f"the search for modes is unfinished: {modes.unfinished}")

@@ -10,9 +10,10 @@ from forward import progress
 from forward.arrays import Array
 from inverse.checks.costs import Costs
 from inverse.checks.probes import MOST_AT_CLIFFS
+from inverse.problem.budget import Stalled
 from inverse.problem.points import Points, spread_out
 from inverse.problem.solver import SolverTarget
-from inverse.problem.targets import Target
+from inverse.problem.targets import InterpretedTarget, Target
 from inverse.samplers.draws import Draws
 from inverse.samplers.kernel import GROUPS, Sampler
 from inverse.samplers.tempering import Population, around, temper
@@ -27,6 +28,10 @@ _MOST_TEMPERED, _MOST_TEMPERED_WITH_ADJOINTS = 16, 8
 _PARTICLES, _PARTICLES_ON_A_SOLVER = 512, 128
 # Per unknown, and two more. A rugged problem takes up to a third of this.
 _MOST_SEARCHED = 1000
+
+
+class Unsearched(Stalled):
+    """The search for modes ended before its stopping rule was met."""
 
 
 @dataclass
@@ -65,13 +70,22 @@ class Study:
         self.costs = replace(self.costs, exact=True)
 
     def search(self) -> Modes:
-        """The solver's modes. A budget keeps a quarter of its spare solves for training."""
+        """The solver's modes. It leaves enough of a budget for a few rounds of training."""
         if self.modes is None:
             self.budget.enter("search")
-            share = 0.75 * max(self.spare_solves, self.budget.left / 2)
-            self.modes = search(self.solver, min(self._most_searched, share), self.rng)
+            spare = self.spare_solves - 2 * (self.problem.prior.dimension + 2)
+            most = min(self._most_searched, max(spare, self.budget.left / 2))
+            self.modes = search(self.solver, most, self.rng)
             self._announce()
         return self.modes
+
+    def require_searched(self, modes: Modes | None) -> None:
+        """No verdict can stand while a mode may have been missed."""
+        if modes and modes.unfinished:
+            remedy = "Narrow the prior to where the readings can be fitted."
+            if self.budget.limit < 2 * self._most_searched:
+                remedy = f"Raise max_solves above {self.budget.limit:,}, or narrow the prior."
+            raise Unsearched(f"the search for modes is unfinished: {modes.unfinished} {remedy}")
 
     def modes_of(self, target: Target) -> Modes:
         """A cheap target's own."""
@@ -104,6 +118,8 @@ class Study:
             count = sum(map(len, sampler.kernel(target).turns))
             return around(modes.mixture, target, count, self.rng)
         size = _PARTICLES if target.cheap else _PARTICLES_ON_A_SOLVER
+        if isinstance(target, InterpretedTarget):
+            size //= 2  # its modes are known, and its rounds have been tempered already
         return temper(target, self.rng, GROUPS, size, modes.mixture)
 
     def starts_at_modes(self) -> bool:

@@ -26,7 +26,7 @@ _MOST_MODES, _MODES_FOR_SETTINGS = 256, 16
 _OFFSET = 1e4
 _DEGREE, _WEIGHTS = 4, [(1e-6, 1e8), (1e-9, 1e7), (1e-5, 1)]
 # The likelihood's cost grows as the cube of this.
-_ERROR_RANK = 8
+_ERROR_RANK = 4
 # Nuggets over the largest eigenvalue. Below 1e-14, round-off exceeds them.
 _NUGGETS = np.logspace(-14, 1, 16)
 _REFINEMENTS = np.logspace(-0.5, 0.5, 9), np.logspace(-0.06, 0.06, 5)

@@ -40,6 +40,8 @@ class Emulation:
     """How many times its stated error the audits have found."""
     _acquired: dict[bool, int] = field(default_factory=lambda: {True: 0, False: 0})
     """The runs that were chosen for learning, of the solver and not."""
+    _audited_spread: float = math.inf
+    _stalled: bool = False
     _emulator: Emulator | None = None
     _posterior: Points | None = None
 
@@ -52,8 +54,7 @@ class Emulation:
 
     @property
     def retraining_solves(self) -> float:
-        rough = self._roughness > self.spread / 2
-        return math.inf if rough else self._round_size(self.study.solver)
+        return math.inf if self._stalled else self._round_size(self.study.solver)
 
     def modes(self, target: Target) -> Modes:
         return self.study.modes or self._modes
@@ -74,6 +75,7 @@ class Emulation:
             audit.shift.spread,
             self._acquired[True] + len(audit.solved),
         )
+        self._stalled, self._audited_spread = measured > 0.7 * self._audited_spread, measured
         if len(audit.underrated):
             self.study.add_modes(audit.underrated)
         self._understated *= float(np.clip(measured / max(self.spread, 1e-9), 1, 2))

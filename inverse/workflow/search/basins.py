@@ -21,7 +21,7 @@ _CONTRACTION, _NEAR = 0.5, 0.15
 _BETWEEN = 0.4
 _CORRECTIONS = 2
 # Chains cross a dip of this many units of log-density, and a rough solver's noise stays below it.
-_SHALLOW = 4.0
+_SHALLOW = 3.0
 
 
 @dataclass(eq=False)
@@ -85,7 +85,8 @@ class Basins(list[Basin]):
         direction = (point.z - end.point.z)[0] * (np.arange(point.z.shape[1]) < self._size)
         if not direction.any():
             return basin
-        lowest = min(point.log_density()[0], end.log_density) - _SHALLOW
+        # On one hill, the log-density is about concave.
+        lowest = end.log_density + _BETWEEN * (point.log_density()[0] - end.log_density) - _SHALLOW
         between = yield end.point.z + _BETWEEN * direction
         for _ in range(_CORRECTIONS):
             if between.log_density()[0] > lowest:

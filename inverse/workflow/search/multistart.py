@@ -98,14 +98,13 @@ class _Multistart:
         fits, needed = self._fits(best.top.point), successes_needed(len(modes))
         flat_there = self._is_flat(best.top.point, self._missed(best.top.point) | fits)
         if flat_there and size < THOROUGH_DESIGN:
-            return f"the outputs are flat where they fit best, and only {size} places were tried."
+            return f"the outputs are flat where they fit best, and {size} draws of the prior are too few."
         if self._is_flat(best.top.point, slice(None)):
             if fits:
                 return ""
             return (
                 f"the outputs are the same at {self.flat.sum():,} of {size:,} draws of the prior, "
-                "and no draw fits the data better than those. Narrow the prior to where the "
-                "readings respond to the parameters."
+                "and no draw fits the data better than those."
             )
         # Where nothing fits, a narrow mode that does is likelier to have been missed.
         if successes < (needed := needed * (1 if fits else 2)):
@@ -161,7 +160,8 @@ class _Multistart:
         sd = self.problem.noise_sd(point.values, here)
         with np.errstate(all="ignore"):
             changes = (abs(self.design.outputs[:, observed] - here) / sd)[:, readings].max(axis=1)
-        return bool((changes < _FLAT * (np.linalg.norm((here - data) / sd) + 1)).mean() > 0.25)
+        alike = changes < _FLAT * (np.linalg.norm((here - data) / sd) + 1)
+        return bool(alike.sum() > max(len(alike) / 4, 1))
 
     def _fits(self, point: Points) -> bool:
         count = max(min(_SIMULATIONS, 2_000_000 // len(self.target.observed)), 100)
