@@ -20,6 +20,8 @@ from surrogates.protocol import Program, Surrogate
 _MOST_CHAINS, _ESS_PER_CHAIN = 16_384, 10
 # A surrogate's hidden layers or reduced matrices, and the arrays that a gradient keeps.
 _BYTES_PER_CHAIN, _COPIES = 2**19, 128
+# The length of an emulator's error, in noise sds, at which it no longer tells a fit from a miss.
+_MOST_ERROR = 3.0
 
 
 class Target(ABC):
@@ -142,7 +144,7 @@ class TensorTarget(Target):
         observed, error = Moments(self._observed_part(mean)), tf.zeros_like(mean)
         if factor is not None:
             observed = Moments(observed.mean, self._observed_part(factor))
-            error += tf.sqrt(error_variance(factor))
+            error += tf.sqrt(error_variance(factor) + np.float64(1e-300))
         return (
             values,
             log_prior,
@@ -164,8 +166,24 @@ class TensorTarget(Target):
         return tf.gather(tensor, np.array(self.observed), axis=1)
 
 
-class InterpretedTarget(TensorTarget):
-    """The same for a surrogate that is soon replaced, of which only gradients are compiled."""
+class EmulatorTarget(TensorTarget):
+    """The posterior through an emulator, which has mass only where the emulator knows something.
+
+    Elsewhere a large variance would excuse any misfit, over far more room than the posterior fills.
+    Mass that reaches the edge of what is known draws solves there, and the edge moves on. An
+    emulator is soon replaced, so only its gradients are compiled.
+    """
+
+    def _fields(self, arrays: Any, z: Tensor) -> tuple[Tensor, ...]:
+        values, log_prior, log_likelihood, mean, error = super()._fields(arrays, z)
+        readings, errors = arrays[0], self._observed_part(error)
+        exact, erring = (
+            self.problem.log_likelihood(readings, values, Moments(readings + share * errors))
+            for share in (0, 1)
+        )
+        sds = tf.sqrt(2 * tf.maximum(exact - erring, np.float64(1e-30)))
+        penalty = tf.maximum(sds - _MOST_ERROR, np.float64(0)) ** 2 / 2
+        return values, log_prior, log_likelihood - penalty, mean, error
 
     @np.errstate(all="ignore")
     def evaluate(self, z: Array) -> Points:

@@ -13,7 +13,7 @@ from inverse.checks.probes import MOST_AT_CLIFFS
 from inverse.problem.budget import Stalled
 from inverse.problem.points import Points, spread_out
 from inverse.problem.solver import SolverTarget
-from inverse.problem.targets import InterpretedTarget, Target
+from inverse.problem.targets import EmulatorTarget, Target
 from inverse.samplers.draws import Draws
 from inverse.samplers.kernel import GROUPS, Sampler
 from inverse.samplers.tempering import Population, around, temper
@@ -118,7 +118,7 @@ class Study:
             count = sum(map(len, sampler.kernel(target).turns))
             return around(modes.mixture, target, count, self.rng)
         size = _PARTICLES if target.cheap else _PARTICLES_ON_A_SOLVER
-        if isinstance(target, InterpretedTarget):
+        if isinstance(target, EmulatorTarget):
             size //= 2  # its modes are known, and its rounds have been tempered already
         return temper(target, self.rng, GROUPS, size, modes.mixture)
 

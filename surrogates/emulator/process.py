@@ -23,6 +23,7 @@ NEGLIGIBLE = 1e-3
 MOST_RUNS = 1500
 """The fit grows as the cube of the runs, and takes about a second here."""
 _MOST_MODES, _MODES_FOR_SETTINGS = 256, 16
+_MOST_PER_PLATEAU = 25
 _OFFSET = 1e4
 _DEGREE, _WEIGHTS = 4, [(1e-6, 1e8), (1e-9, 1e7), (1e-5, 1)]
 # The likelihood's cost grows as the cube of this.
@@ -49,13 +50,31 @@ class TrainingSet(NamedTuple):
         return np.argsort(self.distances, kind="stable")[: max((self.distances == 0).sum(), fewest)]
 
     def thinned(self, count: int) -> "TrainingSet":
-        """Spread over the posterior, and a quarter or more over what lies outside it."""
+        """Spread over the posterior, and a quarter or more outside it.
+
+        Of those, equally many are the latest, the nearest, and spread over the rest. The latest
+        were solved because an earlier fit took them for part of the posterior.
+        """
         if len(self.inputs) <= count:
             return self
         near, far = np.flatnonzero(self.distances == 0), np.flatnonzero(self.distances)
         near = self._spread(near, count - min(len(far), count // 4))
-        far, left = far[np.argsort(self.distances[far])], count - len(near)
-        return self.take(np.r_[near, far[: left // 2], self._spread(far[left // 2 :], left // 2)])
+        third = (count - len(near)) // 3
+        far, latest = np.split(far, [len(far) - third])
+        far = far[np.argsort(self.distances[far])]
+        return self.take(
+            np.sort(np.r_[near, latest, far[:third], self._spread(far[third:], third)])
+        )
+
+    def without_plateaus(self) -> "TrainingSet":
+        """Of runs that all have one value, the latest and a few that span their region."""
+        most = _MOST_PER_PLATEAU * self.inputs.shape[1]
+        labels = np.unique(np.round(self.values / NEGLIGIBLE), axis=0, return_inverse=True)[1]
+        kept = np.ones(len(labels), dtype=bool)
+        for label in np.flatnonzero(np.bincount(labels) > 2 * most):
+            earlier = np.flatnonzero(labels == label)[:-most]
+            kept[earlier] = np.isin(earlier, self._spread(earlier, most))
+        return self.take(kept)
 
     def _spread(self, rows: Indices, count: int) -> Indices:
         if len(rows) <= count or not count:
@@ -166,8 +185,9 @@ class Process:
     @classmethod
     def fit(cls, runs: TrainingSet, smooth: bool, start: Settings | None) -> "Process":
         """With a squared exponential kernel if `smooth`, and else Matérn 5/2."""
+        runs = runs.without_plateaus()
         size, inside = runs.inputs.shape[1], runs.nearest(1)
-        runs = runs.thinned(min(int(1.5 * len(inside)) + 80 + 8 * size, MOST_RUNS))
+        runs = runs.thinned(min(int(1.5 * len(inside)) + 100 + 12 * size, MOST_RUNS))
         near, inside = runs.nearest(size + 6), runs.nearest(1)
         origin, centre = runs.inputs[inside].mean(axis=0), runs.values[inside].mean(axis=0)
         modes = _modes((runs.values - centre) / (1 + runs.distances[:, None]))

@@ -49,6 +49,11 @@ def acquire(
     for each in predicted:
         units = each.transform.units / output_spread(posterior.outputs[:, target.predicted])
         covariance += each.processes[process].error_covariance(inputs) * min(units.max(), 1) ** 2
+    # Beyond the noise, a larger error says no more. The most likely of such places teach the most.
+    sds, density = np.sqrt(abs(covariance.diagonal())), pool.log_density()
+    rarity = np.clip(np.median(density) - density, 0, 20)
+    scales = 1 / (1 + sds * np.exp(rarity / 4))
+    covariance *= np.outer(scales, scales)
     return pool.z[_pivots(covariance, min(count, len(pool)))]
 
 

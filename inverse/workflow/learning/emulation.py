@@ -10,7 +10,7 @@ from inverse.checks.audit import Audit
 from inverse.checks.costs import CORRECTABLE
 from inverse.problem.points import Points
 from inverse.problem.solver import SolverTarget
-from inverse.problem.targets import InterpretedTarget, Target, TensorTarget
+from inverse.problem.targets import EmulatorTarget, Target, TensorTarget
 from inverse.workflow.learning.acquisition import acquire, likely_to_work
 from inverse.workflow.learning.fitting import Frame
 from inverse.workflow.learning.learner import implied_spread
@@ -93,7 +93,7 @@ class Emulation:
             if self.cheaper and level is study.solver:
                 self.cheaper.outputs_at(level.history(())[0])
             self._emulator = self._frame.emulator(self._posterior, self._emulator)
-            target = InterpretedTarget(study.problem, self._emulator)
+            target = EmulatorTarget(study.problem, self._emulator)
             self._posterior = posterior = study.explore(target, self.modes(target))
             tested = posterior[likely_to_work(posterior.z, level)] or posterior
             smooth = self._understated * implied_spread(target, tested, tested.error, rng)

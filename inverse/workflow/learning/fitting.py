@@ -89,9 +89,12 @@ def is_inside(runs: Points, posterior: Points | None) -> Mask:
     level = (
         runs.log_likelihood[runs.log_density().argmax()] - (size + 4 * np.sqrt(2 * size) + 4) / 2
     )
-    if posterior:
-        level = min(level, np.quantile(posterior.log_likelihood, 0.01) - 2)
-    return runs.log_likelihood >= level
+    if not posterior:
+        return runs.log_likelihood >= level
+    level = min(level, np.quantile(posterior.log_likelihood, 0.01) - 2)
+    return (runs.log_likelihood >= level) | (
+        runs.log_density() >= np.quantile(posterior.log_density(), 0.002)
+    )
 
 
 def _part(runs: Runs, columns: slice) -> Runs:

@@ -98,7 +98,7 @@ class _Multistart:
         fits, needed = self._fits(best.top.point), successes_needed(len(modes))
         flat_there = self._is_flat(best.top.point, self._missed(best.top.point) | fits)
         if flat_there and size < THOROUGH_DESIGN:
-            return f"the outputs are flat where they fit best, and {size} draws of the prior are too few."
+            return f"the outputs are flat at their best fit, after only {size} draws of the prior."
         if self._is_flat(best.top.point, slice(None)):
             if fits:
                 return ""
