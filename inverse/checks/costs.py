@@ -29,11 +29,17 @@ class Costs:
         """For a normal w, the share exp(−spread²) of the weighted draws is effective."""
         return 1.1 * self.ess * math.exp(min(spread, 10) ** 2)
 
+    def worth_auditing(self, spread: float) -> bool:
+        """An audit may still fail, so it must cost less than half of a correction."""
+        return (
+            not self.exact
+            and spread < CORRECTABLE
+            and self.audit(spread) < self.correction(spread) / 2
+        )
+
     def verdict(self, spread: float) -> float:
-        """By the cheaper way that is allowed."""
-        if self.exact or spread > CORRECTABLE:
-            return self.correction(spread)
-        return min(self.audit(spread), self.correction(spread))
+        """By the way that would be taken."""
+        return self.audit(spread) if self.worth_auditing(spread) else self.correction(spread)
 
     def pays(self, solves: int, spread: float, spread_after: float) -> bool:
         """Whether training saves more solves than it takes."""

@@ -21,7 +21,8 @@ _MOST_CHAINS, _ESS_PER_CHAIN = 16_384, 10
 # A surrogate's hidden layers or reduced matrices, and the arrays that a gradient keeps.
 _BYTES_PER_CHAIN, _COPIES = 2**19, 128
 # The length of an emulator's error, in noise sds, at which it no longer tells a fit from a miss.
-_MOST_ERROR = 3.0
+# Twice as far, the penalty outweighs a volume that is ten million times the posterior's.
+_MOST_ERROR, _STEEPNESS = 2.0, 4.0
 
 
 class Target(ABC):
@@ -182,7 +183,7 @@ class EmulatorTarget(TensorTarget):
             for share in (0, 1)
         )
         sds = tf.sqrt(2 * tf.maximum(exact - erring, np.float64(1e-30)))
-        penalty = tf.maximum(sds - _MOST_ERROR, np.float64(0)) ** 2 / 2
+        penalty = _STEEPNESS * tf.maximum(sds - _MOST_ERROR, np.float64(0)) ** 2
         return values, log_prior, log_likelihood - penalty, mean, error
 
     @np.errstate(all="ignore")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -22,7 +23,8 @@ _WARM_UP_WINDOWS = (24, 48, 96, 192, 384, 768, 1536, 3072)
 # Chains that start near a mode first spread out, and then show the shape of the posterior.
 _SHORT_WINDOWS = (12, 12)
 _RARELY = 0.2
-_MOST_HALVINGS = 4
+_MOST_HALVINGS = _MOST_REPAIRS = 4
+_MOST_RANKED = 8192
 _COLLAPSED = (
     "the chains have collapsed: in one direction, the posterior is far wider than their draws. Try "
     "another sampler, or narrow the prior."
@@ -56,7 +58,7 @@ class Chains:
         ess: float = 0,
     ) -> None:
         self.target, self._rng, self._jumping = target, rng, True
-        self.kernel = sampler.kernel(target)
+        self.kernel, self._tempered = sampler.kernel(target), population.tempered
         count, particles = sum(map(len, self.kernel.turns)), population.particles
         groups = np.split(np.arange(len(particles)), GROUPS)
         few = count > len(particles)
@@ -162,25 +164,41 @@ class Chains:
 
     def converge(self, ess: float, keep: Callable[[Draws], None]) -> Draws:
         """New draws that meet the stopping rule, with steps so short that hardly any diverge."""
-        for _ in range(_MOST_HALVINGS + 1):
-            count, time = len(self.points), self.autocorrelation_time
+        halvings, repairs = 0, _MOST_REPAIRS * (self.target.cheap and self._tempered)
+        while True:
             draws = collect(
-                self.target, self.steps, chains=count, ess=ess, expected_time=time, keep=keep
+                self.target,
+                self.steps,
+                chains=len(self.points),
+                ess=ess,
+                expected_time=self.autocorrelation_time,
+                keep=keep,
+                impatient=repairs > 0,
             )
-            if (share := diverging_share(draws.stats)) <= MOST_DIVERGING:
+            if (share := diverging_share(draws.stats)) > MOST_DIVERGING:
+                if (halvings := halvings + 1) > _MOST_HALVINGS:
+                    raise Diverging(f"{share:.1%} of the trajectories diverge at any step size.")
+                progress.say(f"{share:.1%} of the trajectories diverged: halving their steps.")
+                self.kernel = cast(Compiled, self.kernel).more_cautious()
+            elif draws.suffice(ess) and (draws.reached >= ess or not repairs):
                 break
-            progress.say(f"{share:.1%} of the trajectories diverged: halving their steps.")
-            self.kernel = cast(Compiled, self.kernel).more_cautious()
-        else:
-            raise Diverging(
-                f"{share:.1%} of the trajectories diverge, even with much shorter steps. The "
-                "posterior has a cliff or a narrow funnel: try sampler=inverse.Emcee(), or give an "
-                "inferred scale a prior that keeps it away from zero."
-            )
+            if repairs:
+                repairs -= 1
+                self._cover_tails(draws.points)
         if is_degenerate(self.target, draws.points):
             raise Stalled(_COLLAPSED)
         self.autocorrelation_time = len(draws.points) / draws.ess
         return draws
+
+    def _cover_tails(self, draws: Points) -> None:
+        """Propose more often where the fit is far below the density, for chains stick there."""
+        some = draws[:: len(draws) // _MOST_RANKED + 1]
+        excess = some.log_density() - self.mixture.log_density(some.z)
+        worst = some.z[np.argsort(-excess)[: max(len(some) // 25, 4 * some.z.shape[1])]]
+        tails = Mixture.fit(worst, self._rng, most=4)
+        self.mixture = self.mixture.joined(replace(tails, factors=1.5 * tails.factors), 0.15)
+        if isinstance(self.kernel, Compiled):
+            self.kernel = self.kernel.proposing(self.mixture)
 
     @property
     def steps_to_forget(self) -> int:

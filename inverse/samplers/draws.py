@@ -19,7 +19,7 @@ from inverse.samplers.convergence import MOST_DIVERGING, diverging_share
 from inverse.samplers.kernel import GROUPS, Stats
 
 MAX_RHAT = 1.01
-_MANY_DRAWS = 20_000
+_MANY_DRAWS, _PATIENCE = 20_000, 2.5
 # ESS says little of the sd of a skewed posterior, and these draws take a fraction of a second.
 _FEWEST_CHEAP_DRAWS = 4096
 MIN_ESS_PER_CHAIN = 6
@@ -77,6 +77,11 @@ class Draws:
 
         return float(_by_unknown(array_stats.ess, by_replicate(self.points.z), method="sd").min())
 
+    @property
+    def reached(self) -> float:
+        """The ESS that sampling aims at. Where draws are cheap, the sds must have half of it."""
+        return min(self.ess, 2 * self.spread_ess) if self.target.cheap else self.ess
+
     def suffice(self, ess: float) -> bool:
         """Whether these draws meet the stopping rule."""
         return self.ess >= ess and self.rhat <= MAX_RHAT
@@ -117,12 +122,14 @@ def collect(
     ess: float,
     expected_time: float,
     keep: Callable[[Draws], None],
+    impatient: bool = False,
 ) -> Draws:
     """Step until the stopping rule is met, or until trajectories are seen to diverge.
 
     Args:
         expected_time: the autocorrelation time in steps, as far as it is known.
         keep: shown the draws so far, so that a run that stops early loses nothing.
+        impatient: also stop if the chains mix several times slower than was expected.
     """
     ess = max(ess, MIN_ESS_PER_CHAIN * chains)
     goal = max(math.ceil(1.1 * expected_time * ess / chains), 8)
@@ -131,6 +138,7 @@ def collect(
     # R-hat needs some hundreds of effective draws, however few are asked for.
     most = 30 * max(goal, math.ceil(expected_time * 1000 / chains))
     steps: list[tuple[Points, Stats]] = []
+    patience = _PATIENCE * goal if impatient else math.inf
     with progress.bar("sampling", goal) as bar:
         while True:
             try:
@@ -140,9 +148,10 @@ def collect(
             finally:
                 if len(steps) >= 4:
                     keep(draws := Draws.from_steps(target, steps))
-            reached = min(draws.ess, 2 * draws.spread_ess) if target.cheap else draws.ess
+            reached = draws.reached
             diverges = diverging_share(draws.stats) > MOST_DIVERGING
-            if diverges or (draws.suffice(ess) and (reached >= ess or goal >= most)):
+            slow = goal * ess > patience * reached
+            if diverges or slow or (draws.suffice(ess) and (reached >= ess or goal >= most)):
                 return draws
             if goal >= most:
                 raise Stalled(

@@ -48,6 +48,7 @@ class HMC:
             turns=[np.arange(self.chains or target.chains)],
             target_acceptance=self.target_acceptance,
             mixture=Mixture(np.ones(1), np.zeros((1, dimension)), np.eye(dimension)[None]),
+            metric=np.eye(dimension),
             step_size=dimension**-0.25,
         )
 
@@ -59,6 +60,7 @@ class _Kernel:
     turns: Sequence[Indices]
     target_acceptance: float
     mixture: Mixture
+    metric: Array
     step_size: float
     leapfrogs: int = 2
 
@@ -90,7 +92,7 @@ class _Kernel:
         sizes = self.step_size * np.exp(rng.uniform(-1, 0, (steps, len(z))))
         plan, moves = Stages.of(z, leapfrogs, sizes, self.mixture if jumping else None, rng)
         self.target.charge_gradients(len(z) * int(plan.leapfrogs[: plan.used].sum()))
-        path, log_ratios, gradients, errors = self.program(plan, self._metric, self.mixture.padded)
+        path, log_ratios, gradients, errors = self.program(plan, self.metric, self.mixture.padded)
         log_ratios = np.nan_to_num(log_ratios, nan=-np.inf)
         accepted = (log_ratios > plan.thresholds).astype(np.float64)
         stats = [
@@ -109,7 +111,7 @@ class _Kernel:
     def tuned(
         self, points: Points, mixture: Mixture, rng: np.random.Generator
     ) -> tuple["_Kernel", Points]:
-        kernel, z = replace(self, mixture=mixture), points.z
+        kernel, z = replace(self, mixture=mixture, metric=mixture.local_factor), points.z
         for move in range(_TUNING_MOVES):
             (z,), (stats,) = kernel._reaching()._block(z, 1, False, rng)
             excess = stats["acceptance_rate"].mean() - self.target_acceptance
@@ -118,17 +120,16 @@ class _Kernel:
             kernel = replace(kernel, step_size=kernel.step_size * np.exp(change * 2 * 0.9**move))
         return kernel._reaching(), self.target.evaluate(z)
 
+    def proposing(self, mixture: Mixture) -> "_Kernel":
+        return replace(self, mixture=mixture)
+
     def more_cautious(self) -> "_Kernel":
         leapfrogs = min(2 * self.leapfrogs, _MAX_LEAPFROGS)
         return replace(self, step_size=self.step_size / 2, leapfrogs=leapfrogs)
 
-    @property
-    def _metric(self) -> Array:
-        return self.mixture.local_factor
-
     @functools.cached_property
     def _whitener(self) -> Array:
-        return np.linalg.inv(self._metric)
+        return np.linalg.inv(self.metric)
 
     def _reaching(self) -> "_Kernel":
         """With trajectories that cross the widest direction."""

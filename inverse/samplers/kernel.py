@@ -52,6 +52,9 @@ class Compiled(Protocol):
     def after(self, points: Points, count: int, jumping: bool, rng: np.random.Generator) -> Points:
         """The chains after the last."""
 
+    def proposing(self, mixture: Mixture) -> Kernel:
+        """With jumps from another mixture, and the same tuning."""
+
     def more_cautious(self) -> Kernel:
         """With shorter steps, for a target on which its trajectories diverge."""
 

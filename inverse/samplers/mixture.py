@@ -17,7 +17,7 @@ from inverse.problem.targets import Target
 
 # Student-t components: a proposal with lighter tails than its target traps chains there.
 _MIN_DOF = 8
-_MAX_COMPONENTS, _PADDED = 12, 16
+_MAX_COMPONENTS, _PADDED = 12, 32
 _MAX_FITTED = 2048
 _MOST_PADDED = 40
 _POINTS_PER_DIMENSION = 12
@@ -51,14 +51,14 @@ class Mixture:
     """How many times wider than this fit the draws are, in any coordinate, if that is known."""
 
     @classmethod
-    def fit(cls, z: Array, rng: np.random.Generator) -> "Mixture":
+    def fit(cls, z: Array, rng: np.random.Generator, most: int = _MAX_COMPONENTS) -> "Mixture":
         """One component, or as many as the points can determine if they fit much better.
 
         Repeated points count once, so that no component can shrink onto a few that were resampled.
         """
         distinct = np.unique(z @ rng.standard_normal(z.shape[1]), return_index=True)[1]
         z = z[rng.permutation(distinct)[:_MAX_FITTED]]
-        most = int(np.clip(len(z) // (_POINTS_PER_DIMENSION * z.shape[1]), 1, _MAX_COMPONENTS))
+        most = int(np.clip(len(z) // (_POINTS_PER_DIMENSION * z.shape[1]), 1, most))
         fits = (_maximum_likelihood(z, count, rng) for count in sorted({1, min(2, most), most}))
         best = min(fits, key=lambda fit: fit[1])[0]
         # Small modes get their visits.

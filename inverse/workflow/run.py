@@ -30,6 +30,8 @@ from surrogates.protocol import Surrogate
 
 _MOST_AUDITS = 6
 _MOST_WITNESSES = 4096
+# These give the sd of w to an eighth.
+_TO_JUDGE_A_CORRECTION = 32
 
 
 class Run:
@@ -117,12 +119,12 @@ class Run:
             solver.evaluate(z)
         others = with_best_noise(solver, solver.known()[-_MOST_WITNESSES:], within=posterior)
         modes = study.modes.weighty if study.modes else solver.no_points()
-        fewest, expected = costs.audit(0), costs.audit(learner.spread)
-        most = min(2 * expected + learner.retraining_solves, costs.correction(learner.spread) / 2)
-        if costs.exact or expected > most:
-            draws = Costs(0.1, costs.ess, True).audit(0), 0.0  # enough to see if it is correctable
+        if costs.worth_auditing(learner.spread):
+            expected = costs.audit(learner.spread)
+            most = min(2 * expected + learner.retraining_solves, costs.correction(0) / 2)
+            draws = max(costs.audit(0), expected // 2), most
         else:
-            draws = max(fewest, expected // 2), most
+            draws = _TO_JUDGE_A_CORRECTION, 0
         audit = Auditor(solver, costs, self._risks, self.rng)(
             target, posterior, others, modes, draws
         )

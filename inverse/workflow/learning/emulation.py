@@ -83,8 +83,8 @@ class Emulation:
             return False
         # Another audit costs less than a correction, unless the error is the solver's own noise.
         costs = self.study.costs
-        least = costs.audit(self._roughness) + self._acquired[True] / 2
-        return not audit.correctable or least < costs.correction(measured)
+        spent = self._acquired[True] > costs.correction(measured)
+        return not audit.correctable or (costs.worth_auditing(self._roughness) and not spent)
 
     def _train(self, level: SolverTarget) -> TensorTarget:
         """Rounds of solves of one model, while they pay."""
