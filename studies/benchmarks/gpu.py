@@ -54,11 +54,13 @@ class Bench:
     def limits(self) -> Iterator[Row]:
         """What a plain copy and a plain product reach here, against which the kernels are held."""
         count, side = (2**22, 256) if self.small else (2**27, 4096)
-        rates = []
+        rng, rates = np.random.default_rng(0), []
+        # Zeros would run faster than data. Rows that add up to one stay so under squaring.
+        matrix = rng.dirichlet(np.ones(side), side)
         for array, step, cost in (
-            (np.ones(count), lambda x: x * 0.5 + 1, 16 * count),
-            (np.eye(side), lambda x: x @ x, 2 * side**3),
-            (np.eye(side, dtype=np.float32), lambda x: x @ x, 2 * side**3),
+            (rng.random(count), lambda x: x * 0.5 + 1, 16 * count),
+            (matrix, lambda x: x @ x, 2 * side**3),
+            (matrix.astype(np.float32), lambda x: x @ x, 2 * side**3),
         ):
             rates.append(20 * cost / self._repeated(step, array, 20)[0])
         self.bandwidth, self.double, self.single = rates
@@ -77,14 +79,16 @@ class Bench:
         yield Row("The fin's posterior", f"{rate:,.0f} ESS/s", "50,000", compiling)
         if self.options.alone:
             return
-        system, chains = self.reduced.system, 32 if self.small else 1024
+        system, (few, many) = self.reduced.system, (32, 64) if self.small else (1024, 16_384)
         with tempfile.TemporaryDirectory() as folder:
             model, out = Path(folder, "model.npz"), Path(folder, "out.npz")
             np.savez(model, terms=system.terms, load=system.load, readout=system.readout)
-            for library, method in (
-                ("numpyro", "vectorized"),
-                ("blackjax", "chees"),
-                ("blackjax", "meads"),
+            for library, method, chains in (
+                ("numpyro", "vectorized", few),
+                ("blackjax", "chees", few),
+                ("blackjax", "meads", few),
+                ("blackjax", "chees", many),
+                ("blackjax", "meads", many),
             ):
                 command = peer(
                     "numpyro", f"peer_{library}.py", model, 200 * chains, method, chains, out
@@ -204,7 +208,7 @@ class Bench:
     def _repeated(
         self, step: Callable[[Any], Any], array: np.ndarray, count: int
     ) -> tuple[float, float]:
-        """The seconds of many steps that stay on the device, and of compiling them."""
+        """The median seconds of many steps that stay on the device, and those of compiling them."""
 
         def loop(x: Any) -> Any:
             _, x = tf.while_loop(
@@ -213,7 +217,8 @@ class Bench:
             return tf.reduce_sum(x)
 
         program, given = engine.compiled(loop), engine.resident(array)
-        return twice(lambda: program(given))[1:]
+        first, *later = (timed(lambda: program(given))[1] for _ in range(2 if self.small else 6))
+        return (seconds := float(np.median(later))), max(first - seconds, 0)
 
     def _peer_row(self, name: str, command: list[str], out: Path) -> Row:
         try:
