@@ -7,6 +7,7 @@ import forward
 import inverse
 
 SAMPLERS = {"hmc": inverse.HMC(), "emcee": inverse.Emcee()}
+ALL_SAMPLERS = SAMPLERS | {"pcn": inverse.PCN()}
 
 
 def assert_mean(values, expected, errors=4.5):

@@ -10,7 +10,7 @@ from inverse.problem.targets import Target
 from inverse.samplers.mixture import Mixture
 from inverse.samplers.tempering import Population
 
-MOST_AT_CLIFFS = 6
+MOST_AT_CLIFFS, MOST_AT_THE_RIM = 6, 12
 _FROM_THE_PRIOR, _FROM_TEMPERING = 10, 10
 _CANDIDATES = 1024
 # A density this far below the smooth fit to its own draws, in logarithms, has fallen off a cliff.
@@ -36,6 +36,18 @@ def at_cliffs(
     cliffs = np.flatnonzero(matters & (smooth - around.log_density() > _CLIFF))
     nearest = around.z[cliffs[np.argsort(-smooth[cliffs])[: 8 * MOST_AT_CLIFFS]]]
     return nearest[spread_out(nearest, MOST_AT_CLIFFS, rng)]
+
+
+def at_the_rim(posterior: Points, rng: np.random.Generator) -> Array:
+    """Coordinates of the outermost draws in random directions, and in the opposite ones.
+
+    The audit's draws cover the tails of each parameter. Among many, those are few of all tails.
+    """
+    offsets = posterior.z - posterior.z.mean(axis=0)
+    white = np.linalg.svd(offsets, full_matrices=False)[0]
+    pairs = min(white.shape[1] - 1, MOST_AT_THE_RIM // 2)
+    along = white @ np.linalg.qr(rng.standard_normal((white.shape[1], pairs)))[0]
+    return posterior.z[np.unique([along.argmin(axis=0), along.argmax(axis=0)])]
 
 
 def holds_everywhere(

@@ -14,7 +14,7 @@ from inverse.checks.unverified import require_plausible
 from inverse.problem.budget import OutOfSolves, Stalled
 from inverse.problem.points import Points
 from inverse.problem.solver import SolverTarget
-from inverse.problem.targets import Target, TensorTarget
+from inverse.problem.targets import EmulatorTarget, Target, TensorTarget
 from inverse.samplers.chains import Chains, Diverging
 from inverse.samplers.draws import Draws
 from inverse.samplers.ensemble import Emcee
@@ -115,7 +115,10 @@ class Run:
             progress.say("The surrogate is off far outside its posterior: searching the solver.")
             study.require_searched(study.search())
             study.budget.enter("audit")
-        if len(z := probes.at_cliffs(target, chains.mixture, posterior, self.rng)):
+        z = probes.at_cliffs(target, chains.mixture, posterior, self.rng)
+        if not isinstance(target, EmulatorTarget):  # which was trained at its rim
+            z = np.vstack([z, probes.at_the_rim(posterior, self.rng)])
+        if len(z := z[: int(min(len(z), max(study.budget.left - costs.audit(0), 0)))]):
             solver.evaluate(z)
         others = with_best_noise(solver, solver.known()[-_MOST_WITNESSES:], within=posterior)
         modes = study.modes.weighty if study.modes else solver.no_points()

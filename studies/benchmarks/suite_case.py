@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from scipy.optimize import brentq
+from scipy.optimize import brentq, least_squares
 from scipy.special import erfinv, logsumexp, ndtr
 
 type Distribution = tuple[Any, ...]
@@ -39,6 +39,7 @@ class Case:
         noise_prior: if given, `noise` only simulates the readings, and the sd is inferred.
         flaw: what the solver does to the function's outputs. The reference does not see it.
         linear: the function is linear and the priors are standard normal, so a closed form holds.
+        funnel: the readings can be fitted far within their noise, in a neck that tempering misses.
         log_normal: the errors are on the logarithms of the outputs.
         dof: the errors follow Student's t with so many degrees of freedom.
     """
@@ -51,6 +52,7 @@ class Case:
     noise_prior: Distribution | None = None
     flaw: Flaw | None = None
     linear: bool = False
+    funnel: bool = False
     log_normal: bool = False
     dof: float | None = None
 
@@ -105,7 +107,7 @@ def reference(case: Case) -> dict[str, Any]:
     ``runs_differ_by`` holds the largest difference in a mean (in sds) or an sd (as a share), and
     then the difference in the log evidence.
     """
-    sampler = closed_form if case.linear else tempered
+    sampler = closed_form if case.linear else level_by_level if case.funnel else tempered
     runs, evidence = zip(*(sampler(case, np.random.default_rng(s)) for s in (0, 1)), strict=True)
     first, second = (case.compared(values) for values in runs)
     both = np.vstack([first, second])
@@ -130,6 +132,33 @@ def closed_form(case: Case, rng: np.random.Generator) -> tuple[np.ndarray, float
     gain = np.linalg.solve(total, matrix).T
     evidence = -(data @ np.linalg.solve(total, data) + np.linalg.slogdet(2 * np.pi * total)[1]) / 2
     return rng.multivariate_normal(gain @ data, identity - gain @ matrix, 100_000), evidence
+
+
+def level_by_level(case: Case, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """Quadrature over the noise's logarithm, with importance sampling about each level's mode."""
+    size, count = len(case.priors), 20_000
+    noise = stats.halfcauchy(scale=case.noise_prior[1])
+    levels, step = np.linspace(-14, 6, 401, retstep=True)
+    mode, values, log_weights = np.zeros(size), [], []
+
+    def parameters(z: np.ndarray) -> np.ndarray:
+        return case.values(np.pad(z, ((0, 0), (0, 1))))[:, :size]
+
+    def residuals(z: np.ndarray, sd: float) -> np.ndarray:
+        return np.r_[(case.outputs(parameters(z[None]))[0] - case.data) / sd, z]
+
+    for sd in np.exp(levels[::-1]):
+        fit = least_squares(residuals, mode, jac="3-point", args=(sd,))
+        mode, root = fit.x, np.linalg.inv(np.linalg.qr(fit.jac, mode="r"))
+        standard = stats.multivariate_t(np.zeros(size), df=4, seed=rng)
+        z = mode + (drawn := standard.rvs(count)) @ root.T
+        values.append(np.column_stack([parameters(z), np.full(count, sd)]))
+        proposal = standard.logpdf(drawn) - np.linalg.slogdet(root)[1]
+        prior = stats.norm.logpdf(z).sum(1) + noise.logpdf(sd) + np.log(sd * step)
+        log_weights.append(case.log_likelihood(values[-1]) + prior - proposal - np.log(count))
+    evidence = logsumexp(log_weights := np.concatenate(log_weights))
+    rows = rng.choice(len(log_weights), 200_000, p=np.exp(log_weights - evidence))
+    return np.vstack(values)[rows], evidence
 
 
 def tempered(case: Case, rng: np.random.Generator) -> tuple[np.ndarray, float]:

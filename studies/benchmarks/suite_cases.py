@@ -273,6 +273,7 @@ CASES = {
         0.5,
         function=functools.partial(cooling, times=np.array([1, 2, 4, 8])),
         noise_prior=("HalfCauchy", 1),
+        funnel=True,
     ),
     "levee_noise": Case(levee, RIVER_PRIORS, 0.05, [1500, 0.034], noise_prior=("HalfCauchy", 0.1)),
     "hierarchy": Case(

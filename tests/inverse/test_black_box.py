@@ -69,10 +69,10 @@ def test_the_budget_is_hard(tally, limit):
     assert tally.count <= limit
 
 
-def test_failures_outside_the_posterior_are_skipped_and_counted():
-    problem = CURVED.problem(lambda x: CURVED.function(x) if x[1] > -1.2 else 1 / 0)
+def test_failures_outside_the_posterior_are_skipped_and_counted(tally):
+    problem = CURVED.problem(lambda x: CURVED.function(x) if x[1] > -1.2 else tally() or 1 / 0)
     result = inverse.sample(problem, **QUICK)
-    assert result.attrs["failed_solves"] > 2
+    assert result.attrs["failed_solves"] == tally.count > 0
     check(result, CURVED)
 
 

@@ -170,7 +170,7 @@ def bent_problem(model, readings):
 def test_a_network_on_jacobians_gives_the_posterior_of_quadrature(readings, tally, tmp_path):
     problem = bent_problem(Bent(tally), readings)
     result = inverse.sample(problem, seed=0, ess=500, executor=0)
-    assert result.attrs["surrogate"] == "SlopedNetwork"
+    assert result.attrs["surrogate"] == "JacobianNetwork"
     assert tally.count == result.attrs["full_solves"] < 1500
     x, y = np.meshgrid(*[np.linspace(-6, 6, 1200)] * 2)
     outputs = {"ridge": y + x**2 / 2, "square": x**2}

@@ -3,8 +3,7 @@
 import fin_case
 import numpy as np
 import pytest
-from posteriors import SAMPLERS, LinearGaussian, assert_moments
-from scipy import stats
+from posteriors import ALL_SAMPLERS, LinearGaussian, assert_moments
 
 import forward
 import inverse
@@ -19,7 +18,7 @@ from inverse.problem.targets import TensorTarget
 from inverse.samplers.chains import Chains
 from inverse.samplers.draws import Draws, by_replicate, collect
 from inverse.samplers.mixture import Mixture, jump
-from inverse.samplers.tempering import temper
+from inverse.samplers.tempering import Population, temper
 
 pytestmark = pytest.mark.both_engines
 
@@ -37,11 +36,11 @@ def check(case, steps):
         assert_moments(values[..., index], case.mean[index], sd)
 
 
-@pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.parametrize("sampler", ALL_SAMPLERS)
 def test_a_kernel_without_jumps_finds_and_keeps_its_target(linear, sampler):
     case, target = linear
     rng = np.random.default_rng(0)
-    chains = Chains(target, SAMPLERS[sampler], temper(target, rng).posterior, rng)
+    chains = Chains(target, ALL_SAMPLERS[sampler], temper(target, rng, 4, 128), rng)
     chains.points = target.evaluate(rng.normal(size=chains.points.z.shape))
     steps = []
     for _ in range(700):
@@ -61,16 +60,22 @@ def test_jumps_from_a_poor_mixture_keep_their_target(linear, step):
     mixture = Mixture(np.array([0.2, 0.8]), centres, np.stack([0.7 * root, 1.4 * root]))
     points, steps = target.evaluate(mixture.draw(128, rng)), []
     for _ in range(500):
-        points, _ = jump(target, points, mixture, rng, step=step)
+        points, _ = jump(target, points, mixture, rng, step)
         steps.append((points, {}))
     check(case, steps[100:])
 
 
-def test_tempering_gives_the_evidence(linear):
+@pytest.mark.parametrize("from_modes", [False, True])
+def test_tempering_reaches_the_posterior_from_the_prior_and_from_a_poor_fit(linear, from_modes):
     case, target = linear
-    marginal = stats.multivariate_normal(cov=case.matrix @ case.matrix.T + 0.09 * np.eye(4))
-    estimates = [temper(target, np.random.default_rng(seed)).log_evidence for seed in range(5)]
-    assert np.mean(estimates) == pytest.approx(marginal.logpdf(case.values), abs=0.15)
+    root = np.linalg.cholesky(case.covariance)
+    poor = Mixture(np.ones(1), case.mean[None] + root[:, 0], 2 * root[None])
+    z = temper(target, np.random.default_rng(0), 16, 256, poor, from_modes=from_modes).particles.z
+    white = np.linalg.solve(root, (z - case.mean).T).T.reshape(16, 256, 5)
+    # The groups are independent, so their scatter is the Monte Carlo error.
+    for moments in (white.mean(axis=1), (white**2).mean(axis=1) - 1):
+        assert (abs(moments.mean(axis=0)) < 4.5 * moments.std(axis=0, ddof=1) / 4).all()
+        assert moments.std(axis=0).max() < 0.25
 
 
 def test_the_densitys_gradient_matches_differences_through_surrogate_and_solver(fin):
@@ -109,10 +114,10 @@ def test_frozen_chains_never_pass_however_many(linear, positions):
         )
 
 
-def test_each_chains_draws_stay_together_in_order():
-    steps = [(frozen(100 * np.arange(8) + step), {}) for step in range(3)]
+def test_a_group_holds_its_chains_first_halves_and_then_their_second_ones():
+    steps = [(frozen(100 * np.arange(8) + step), {}) for step in range(4)]
     stored = by_replicate(Draws.from_steps(None, steps).points.values[:, 0])
-    np.testing.assert_array_equal(stored[1], [200, 201, 202, 300, 301, 302])
+    np.testing.assert_array_equal(stored[1], [200, 201, 300, 301, 202, 203, 302, 303])
 
 
 def test_a_stranded_walker_does_not_become_a_mode():
@@ -120,5 +125,5 @@ def test_a_stranded_walker_does_not_become_a_mode():
     prior, data = inverse.Prior({"x": inverse.Normal(0, 1)}), inverse.Observations({"y": 0}, 0.01)
     target, rng = TensorTarget(inverse.Problem(model, prior, data), model), np.random.default_rng(0)
     particles = target.evaluate(np.r_[rng.normal(0, 0.01, 127), 3.0][:, None])
-    draws = Chains(target, inverse.Emcee(), particles, rng).converge(1000, id)
+    draws = Chains(target, inverse.Emcee(), Population(particles, []), rng).converge(1000, id)
     assert abs(draws.points.values).max() < 0.06

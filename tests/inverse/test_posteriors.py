@@ -4,7 +4,8 @@ import arviz as az
 import numpy as np
 import pytest
 import wrong_surrogates
-from posteriors import SAMPLERS, LinearGaussian, assert_mean, assert_moments, check_case
+from posteriors import ALL_SAMPLERS as SAMPLERS
+from posteriors import LinearGaussian, assert_mean, assert_moments, check_case
 from scipy import stats
 
 import forward
