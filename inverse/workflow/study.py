@@ -75,17 +75,25 @@ class Study:
             self.budget.enter("search")
             spare = self.spare_solves - 2 * (self.problem.prior.dimension + 2)
             most = min(self._most_searched, max(spare, self.budget.left / 2))
-            self.modes = search(self.solver, most, self.rng)
+            try:
+                self.modes = search(self.solver, most, self.rng)
+            except Stalled as reason:
+                raise Unsearched(f"{reason} {self._remedy}") from None
             self._announce()
         return self.modes
 
     def require_searched(self, modes: Modes | None) -> None:
         """No verdict can stand while a mode may have been missed."""
         if modes and modes.unfinished:
-            remedy = "Narrow the prior to where the readings can be fitted."
-            if self.budget.limit < 2 * self._most_searched:
-                remedy = f"Raise max_solves above {self.budget.limit:,}, or narrow the prior."
-            raise Unsearched(f"the search for modes is unfinished: {modes.unfinished} {remedy}")
+            raise Unsearched(
+                f"the search for modes is unfinished: {modes.unfinished} {self._remedy}"
+            )
+
+    @property
+    def _remedy(self) -> str:
+        if self.budget.limit < 2 * self._most_searched:
+            return f"Raise max_solves above {self.budget.limit:,}, or narrow the prior."
+        return "Narrow the prior to where the readings can be fitted."
 
     def modes_of(self, target: Target) -> Modes:
         """A cheap target's own."""

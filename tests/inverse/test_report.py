@@ -61,7 +61,7 @@ def test_the_page_stands_alone_and_says_what_happened(result, tmp_path):
     assert float(re.search(r"<script> ?(0\.\d+)", text)[1][:4]) == pytest.approx(0.5, abs=0.011)
     costs = result["diagnostics"]
     assert costs["solves"].sum() == result.attrs["full_solves"]
-    assert costs["solves"].sel(stage="training") >= 24
+    assert costs["solves"].sel(stage="search") >= 16
     assert costs["seconds"].sum() == pytest.approx(result.attrs["seconds"], rel=0.05)
 
 

@@ -17,9 +17,11 @@ type Solving[T] = Generator[Array, Points, T]
 # way (Deuflhard's natural monotonicity test), and ends within this many of the prior's sds.
 # Between two modes, it covers none of the way.
 _CONTRACTION, _NEAR = 0.5, 0.15
-# A path is tested here, and not at its middle, where evenly spaced modes would have a third one.
-_BETWEEN = 0.4
-_CORRECTIONS = 2
+# A way is tested at these shares of its length. At its middle, evenly spaced modes have a third.
+_BETWEEN = 0.4, 0.72
+# On a ridge, the second test needs a small part of the first one's correction. On a way that only
+# leads back, it needs nearly as much.
+_CORRECTIONS, _BEND_LEFT = 2, 0.3
 # Chains cross a dip of this many units of log-density, and a rough solver's noise stays below it.
 _SHALLOW = 3.0
 
@@ -78,29 +80,43 @@ class Basins(list[Basin]):
         return None
 
     def linked_to(self, point: Points) -> Solving[Basin | None]:
-        """The nearest basin, if no valley parts it from this point. The way may be curved."""
+        """The nearest basin, if no valley parts it from this point.
+
+        The way there is a parabola. One solve finds its bend, and another tests it. Without that
+        test, a bend that only leads back to the known mode would link any point to it.
+        """
         if not self.is_high(point):
             return None
         basin, end = self._nearest(point)[0]
-        direction = (point.z - end.point.z)[0] * (np.arange(point.z.shape[1]) < self._size)
-        if not direction.any():
+        line = (point.z - end.point.z) * (np.arange(point.z.shape[1]) < self._size)
+        if not line.any():
             return basin
-        # On one hill, the log-density is about concave.
-        lowest = end.log_density + _BETWEEN * (point.log_density()[0] - end.log_density) - _SHALLOW
-        between = yield end.point.z + _BETWEEN * direction
-        for _ in range(_CORRECTIONS):
-            if between.log_density()[0] > lowest:
-                break
+        bend, longest = np.zeros_like(line), np.linalg.norm(line) / 2
+        for share in _BETWEEN:
+            # On one hill, the log-density is about concave.
+            lowest = end.log_density + share * (point.log_density()[0] - end.log_density) - _SHALLOW
+            z = end.point.z + share * line + share * (1 - share) * bend
+            if (high := (yield from self._above(lowest, z, end, line[0], longest))) is None:
+                return None
+            bend = (high - end.point.z - share * line) / (share * (1 - share))
+            longest = _BEND_LEFT * np.linalg.norm(high - z) + np.linalg.norm(line) / 100
+        return basin
+
+    def _above(
+        self, lowest: float, z: Array, end: Quadratic, line: Array, longest: float
+    ) -> Solving[Array | None]:
+        """A point of this density or more, found by short steps from z across the line."""
+        start = z
+        for _ in range(_CORRECTIONS + 1):
+            if (between := (yield z)).log_density()[0] > lowest:
+                return z
             if (chord := Quadratic.at(self._target, between, end.jacobian)) is None:
                 break
-            step = chord.step_across(direction)
-            near = np.linalg.norm(step) < np.linalg.norm(direction)
-            if not near or chord.log_density + chord.gain(step) < lowest + 0.1 * (
-                chord.log_density - lowest
-            ):
+            z = z + (step := chord.step_across(line))
+            promising = chord.gain(step) > 0.9 * (lowest - chord.log_density)
+            if not promising or np.linalg.norm(z - start) > longest:
                 break
-            between = yield between.z + step
-        return basin if between.log_density()[0] > lowest else None
+        return None
 
     def _nearest(self, point: Points) -> list[tuple[Basin, Quadratic]]:
         pairs = [(basin, end) for basin in self for end in basin.ends]

@@ -10,6 +10,7 @@ import numpy as np
 
 from forward import progress
 from forward.arrays import Array, Indices, Mask
+from inverse.problem.budget import Stalled
 from inverse.problem.points import Points
 from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import Target
@@ -18,22 +19,22 @@ from inverse.workflow.search.landscape import Landscape
 from inverse.workflow.search.modes import LIGHT, Modes
 from inverse.workflow.search.optimiser import Optimiser
 
-RISK = 0.005
-"""Of missing a mode that attracts as many starts as each of those that were found."""
+# Of missing a mode that attracts as many starts as each of those that were found.
+_RISK = 0.005
 # Beyond this, starts keep ending apart only along a ring or a sheet, or among so many modes that
 # each hardly moves the posterior.
 _MOST_SUCCESSES = 100
 _FIRST_DESIGN, _GROWTH = 16, 1.5
 # Sobol points meet a region of 1% of the prior about this often, two or three times.
-THOROUGH_DESIGN = 256
-# Outputs are flat where they differ by less than this share of their distance from the data.
+_THOROUGH_DESIGN = 256
+# Outputs are alike within this share of their distance from the data, and never beyond 0.03 sd.
 _FLAT = 1e-3
 _MISFIT_PROBABILITY, _SIMULATIONS = 1e-3, 2000
 
 
 def successes_needed(modes: int) -> int:
-    """With one more such mode, so many starts would leave one of them unvisited only at `RISK`."""
-    needed = math.log(RISK / (modes + 1)) / math.log(modes / (modes + 1))
+    """With one more such mode, so many starts would leave one of them unvisited only at `_RISK`."""
+    needed = math.log(_RISK / (modes + 1)) / math.log(modes / (modes + 1))
     return min(math.ceil(needed), _MOST_SUCCESSES)
 
 
@@ -48,6 +49,8 @@ def search(target: Target, most_solves: float, rng: np.random.Generator) -> Mode
         if not (lacking := multistart.lacking()) or not finished:
             break
         count = math.ceil(count * _GROWTH)
+    if not multistart.optimiser.basins and np.isfinite(multistart.design.log_density()).any():
+        raise Stalled("the solves ran out before the search had found a mode.")
     modes = Modes.at(multistart.optimiser.basins, lacking)
     if not target.cheap:
         found = len(multistart.weighty())
@@ -79,7 +82,7 @@ class _Multistart:
             z = self.problem.unknowns.draw_coordinates(affordable, self.seed)[had:]
             self.design = Points.join([self.design, self.landscape.evaluate(z)])
             self.started = np.pad(self.started, (0, len(z)))
-            self.flat = _has_twin(self._scaled_outputs(), self._distances())
+            self.flat = self._on_plateau(self.design)
         self._require_working_solver()
         rows = self._starts()
         self.started[rows] = True
@@ -92,14 +95,15 @@ class _Multistart:
         """Why the search cannot stop yet, or nothing if it can."""
         modes, size = self.weighty(), len(self.design)
         if not modes:
-            return "no solve gave a likelihood above zero." if size < THOROUGH_DESIGN else ""
+            return "no solve gave a likelihood above zero." if size < _THOROUGH_DESIGN else ""
         best = max(modes, key=lambda mode: mode.top.log_density)
-        successes = sum(int((~self.flat[mode.starts]).sum()) for mode in modes)
-        fits, needed = self._fits(best.top.point), successes_needed(len(modes))
-        flat_there = self._is_flat(best.top.point, self._missed(best.top.point) | fits)
-        if flat_there and size < THOROUGH_DESIGN:
+        top, thorough = best.top.point, size >= _THOROUGH_DESIGN
+        successes = sum(int((~self.flat[mode.starts] | thorough).sum()) for mode in modes)
+        fits, needed = self._fits(top), successes_needed(len(modes))
+        misses = abs(self._scaled(top)[0])
+        if not thorough and self._on_plateau(top, fits | (misses >= misses.max() / 2))[0]:
             return f"the outputs are flat at their best fit, after only {size} draws of the prior."
-        if self._is_flat(best.top.point, slice(None)):
+        if self._on_plateau(top)[0]:
             if fits:
                 return ""
             return (
@@ -109,8 +113,8 @@ class _Multistart:
         # Where nothing fits, a narrow mode that does is likelier to have been missed.
         if successes < (needed := needed * (1 if fits else 2)):
             return (
-                f"only {successes} starts have ended in the {len(modes)} best modes, and {needed} "
-                "must, before another can be ruled out."
+                f"of the {needed} starts that must end in a good mode before another can be ruled "
+                f"out, {successes} have."
             )
         return ""
 
@@ -124,9 +128,11 @@ class _Multistart:
         """The new ones among the design's best, which are fewer in proportion as it grows."""
         density = self.design.log_density()
         order = np.argsort(-density)[: np.isfinite(density).sum()]
-        chosen = order[~self.flat[order]][: math.ceil(2.5 * math.sqrt(len(density)))]
-        if not self.started.any():
-            chosen = np.array(list(dict.fromkeys([*chosen, *order[:1]])), dtype=np.intp)
+        count = math.ceil(2.5 * math.sqrt(len(density)))
+        chosen = order[~self.flat[order]][:count]
+        if self.started[chosen].all():
+            # A thorough design has had its chance to show more than plateaus.
+            chosen = order[: count if len(density) >= _THOROUGH_DESIGN else 1]
         return chosen[~self.started[chosen]]
 
     def _require_working_solver(self) -> None:
@@ -135,47 +141,27 @@ class _Multistart:
             failures = solver.runner.failures
             raise failures[0].error(f"{len(failures)} of the first runs failed; mend the solver.")
 
-    def _scaled_outputs(self) -> Array:
-        """The design's, in the noise of its best point."""
-        outputs = self.design.outputs[:, self.target.observed]
-        best = [self.design.log_density().argmax()]
-        sd = self.problem.noise_sd(self.design.values[best], self.problem.observations.values[None])
-        return np.clip((outputs - self.problem.observations.values) / sd, -1e100, 1e100)
+    def _scaled(self, points: Points) -> Array:
+        """Their errors, in the noise of the design's best point."""
+        best, readings = self.design[[self.design.log_density().argmax()]], self.problem.readings
+        sd = self.problem.noise_sd(best.values, readings[None])
+        return np.clip((points.outputs[:, self.target.observed] - readings) / sd, -1e100, 1e100)
 
-    def _distances(self) -> Array:
-        return np.linalg.norm(self._scaled_outputs(), axis=1) + 1
+    def _on_plateau(self, points: Points, readings: Mask | slice = slice(None)) -> Mask:
+        """Whether an eighth of the design, or more, has each point's values for these readings."""
+        from scipy.spatial import KDTree
 
-    def _missed(self, point: Points) -> Mask:
-        """The readings that hold most of a point's misfit."""
-        outputs = point.outputs[:, self.target.observed]
-        misses = abs(outputs - self.problem.observations.values) / self.problem.noise_sd(
-            point.values, outputs
-        )
-        return misses[0] >= misses.max() / 2
-
-    def _is_flat(self, point: Points, readings: Mask | slice) -> bool:
-        """Whether a quarter of the design has this point's values for these readings."""
-        observed, data = self.target.observed, self.problem.observations.values
-        here = point.outputs[:, observed]
-        sd = self.problem.noise_sd(point.values, here)
-        with np.errstate(all="ignore"):
-            changes = (abs(self.design.outputs[:, observed] - here) / sd)[:, readings].max(axis=1)
-        alike = changes < _FLAT * (np.linalg.norm((here - data) / sd) + 1)
-        return bool(alike.sum() > max(len(alike) / 4, 1))
+        own, design = self._scaled(points), self._scaled(self.design)
+        design, worked = design[np.isfinite(design).all(axis=1)], np.isfinite(own).all(axis=1)
+        flat = np.zeros(len(points), dtype=bool)
+        if len(design):
+            rank = [max(len(design) // 8, 2)]
+            gaps = KDTree(design[:, readings]).query(own[worked][:, readings], k=rank)[0][:, 0]
+            flat[worked] = gaps < _FLAT * np.clip(np.linalg.norm(own[worked], axis=1), 1, 30)
+        return flat
 
     def _fits(self, point: Points) -> bool:
         count = max(min(_SIMULATIONS, 2_000_000 // len(self.target.observed)), 100)
         many = point[np.zeros(count, dtype=np.intp)]
         outputs = many.outputs[:, self.target.observed]
         return self.problem.misfit_probability(many.values, outputs, self.rng) > _MISFIT_PROBABILITY
-
-
-def _has_twin(outputs: Array, distances: Array) -> Mask:
-    """Which rows equal another, to within a small share of their distance from the data."""
-    from scipy.spatial import KDTree
-
-    twins, worked = np.zeros(len(outputs), dtype=bool), np.isfinite(outputs).all(axis=1)
-    if worked.sum() > 1:
-        gaps = KDTree(outputs[worked]).query(outputs[worked], k=2)[0][:, 1]
-        twins[worked] = gaps < _FLAT * distances[worked]
-    return twins

@@ -21,6 +21,8 @@ from inverse.workflow.search.quadratic import Quadratic
 _LEAST_GAIN, _LEAST_PRECISE_GAIN = 0.5, 1e-7
 # At this share of its deficit per step, a start would not reach the best optimum in its steps.
 _LEAST_SHARE, _MOST_STEPS = 0.02, 50
+# A guessed Jacobian must give the change in the outputs to within this share.
+_GUESS_ERROR = 0.25
 # Differences move the outputs by this many noise sds, which a rough solver's error stays below.
 _DIFFERENCE = 1.5
 # In the prior's sds: the shortest difference, and the longest that still follows a narrow basin.
@@ -36,6 +38,8 @@ class _Path:
     local: Quadratic | None = None
     measured: bool = False
     """Whether `local` has the Jacobian at `here` itself."""
+    guided: bool = False
+    """Whether any of its Jacobians has been measured."""
     failures: int = 0
 
 
@@ -112,6 +116,10 @@ class Optimiser:
             return False
         there = yield path.here.z + step
         gain, length = there.log_density()[0] - density, float(np.linalg.norm(step))
+        # A guess that rests on other starts' runs would draw this start into their basin.
+        if not path.guided and not path.local.predicts(self._target, there, _GUESS_ERROR):
+            path.radius, path.failures = length, path.failures + 1
+            return True
         if gain < promised / 2 and np.isfinite(gain) and not self._landscape.has_adjoints:
             there = yield from self._corrected(path.local, there, step)
             gain = there.log_density()[0] - density
@@ -142,6 +150,7 @@ class Optimiser:
                 self._target, path.here, landscape.jacobian(path.here)
             )
         path.measured = landscape.has_adjoints
+        path.guided |= path.measured
         # Differences cost a solve for each unknown, so among many a guess gets more tries.
         trusted = guess and path.failures <= min(landscape.size // 4, 2)
         if path.measured or (guess and trusted and guess.gain(guess.step(path.radius)) > least):
@@ -155,4 +164,4 @@ class Optimiser:
         around = yield here.z + np.eye(landscape.size, here.z.shape[1]) * steps[:, None]
         jacobian = (around.outputs[:, self._target.observed] - mean).T / steps
         path.local = Quadratic.at(self._target, here, np.nan_to_num(jacobian))
-        path.measured = True
+        path.measured = path.guided = True

@@ -68,6 +68,14 @@ class Quadratic:
         """What the log-density would gain by it."""
         return float(step @ (self.gradient - self.precision @ step / 2))
 
+    def predicts(self, target: Target, other: Points, share: float) -> bool:
+        """Whether the Jacobian gives another point's outputs, to this share of their change."""
+        here, there = (each.outputs[:, target.observed] for each in (self.point, other))
+        expected = (other.z - self.point.z)[:, : self.jacobian.shape[1]] @ self.jacobian.T
+        sd = target.problem.noise_sd(self.point.values, here)
+        error, change = (np.linalg.norm(each / sd) for each in (there - here - expected, expected))
+        return bool(error < share * change)
+
     def step_across(self, direction: Array) -> Array:
         """To the highest point in the plane that is normal to this direction."""
         free, along = np.stack([self.gradient, direction]) @ self.factor @ self.factor.T
