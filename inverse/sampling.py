@@ -94,10 +94,10 @@ def sample(
         start=start,
         max_solves=max_solves,
     )
-    planned(problem)  # refuses bad arguments before the first solve
+    limit = planned(problem).max_solves  # which also refuses bad arguments before any solve
     if caution := cautions.below_the_bed(problem):
         progress.say(caution)  # now too, before any solve is spent on them
-    rng, budget = np.random.default_rng(seed), Budget(max_solves or math.inf)
+    rng, budget = np.random.default_rng(seed), Budget(limit or math.inf)
     runner = Runner(problem.model, store, executor, optional=problem.predicted)
 
     def infer(problem: Problem, runner: Runner) -> tuple[Run, Array | None]:

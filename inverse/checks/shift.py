@@ -87,8 +87,8 @@ class Quantities:
         after = np.where(ratios[:, None] > 0, self._moments(true), 0)
         terms = weights[:, None] * (ratios[:, None] * after - self._moments(said))
         estimates = terms.mean(axis=1)
-        # Hájek's variance, to which a draw that was sure to be chosen adds nothing.
-        chanced = np.maximum(1 - count * self.chances[rows], 0)
+        # A draw that fills several strata is sure of all but the two at its ends.
+        chanced = np.minimum(1 / (2 * count * self.chances[rows]), 1)
         squares = chanced @ (terms - estimates[:, None]) ** 2
         sizes, errors = abs(estimates), np.sqrt(squares / (count * (count - 1)))
         margins = -stdtrit(count - 1, risk / 2 / max(np.count_nonzero(errors), 1)) * errors

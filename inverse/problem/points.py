@@ -29,9 +29,9 @@ class Points:
     def __getitem__(self, rows: Any) -> "Points":
         return Points.combine(lambda array: array[rows], self)
 
-    def log_density(self, temperature: float = 1.0) -> Array:
-        """The unnormalised log-density of z, with the likelihood raised to a positive power."""
-        total = self.log_prior + temperature * self.log_likelihood
+    def log_density(self) -> Array:
+        """The unnormalised log-density of z."""
+        total = self.log_prior + self.log_likelihood
         return np.where(np.isfinite(total), total, -np.inf)
 
     @property
@@ -81,7 +81,8 @@ def effective_size(log_weights: Array) -> float:
 def output_spread(outputs: Array) -> Array:
     """Each column's sd where it is defined, kept above round-off, to divide errors by."""
     defined = np.ma.masked_invalid(outputs)
-    return (defined.std(axis=0) + 1e-9 * abs(defined).max(axis=0)).filled(0) + 1e-100
+    sizes = abs(defined).max(axis=0) + 1e-100  # their squares may overflow
+    return (sizes * ((defined / sizes).std(axis=0) + 1e-9)).filled(1e-100)
 
 
 def spread_out(z: Array, count: int, rng: np.random.Generator) -> Indices:

@@ -9,12 +9,11 @@ import numpy as np
 
 from forward import progress
 from forward.arrays import Array, Indices
-from inverse.problem.budget import Stalled
 from inverse.problem.points import Points
 from inverse.problem.targets import Target
 from inverse.samplers.adaptation import adapted, merged
 from inverse.samplers.convergence import MOST_DIVERGING, diverging_share, is_degenerate
-from inverse.samplers.draws import MIN_ESS_PER_CHAIN, SLOW_MIXING, Draws, collect
+from inverse.samplers.draws import MIN_ESS_PER_CHAIN, SLOW_MIXING, Draws, Unmixed, collect
 from inverse.samplers.kernel import GROUPS, SCORES, Compiled, Sampler, Stats
 from inverse.samplers.mixture import Mixture, jump
 from inverse.samplers.tempering import MODES_SHARE, Population
@@ -31,7 +30,7 @@ _COLLAPSED = (
 )
 
 
-class Diverging(Stalled):
+class Diverging(Unmixed):
     """Trajectories diverge however short their steps are."""
 
 
@@ -97,8 +96,8 @@ class Chains:
                 else:
                     self._adapt(pilot, steps)
         if mixed:
-            raise Stalled(_COLLAPSED)
-        raise Stalled(
+            raise Unmixed(_COLLAPSED)
+        raise Unmixed(
             f"{len(self.points)} chains gave an ESS of {pilot.ess:.0f} in {window} steps. "
             f"{SLOW_MIXING}"
         )
@@ -186,7 +185,7 @@ class Chains:
                 repairs -= 1
                 self._cover_tails(draws.points)
         if is_degenerate(self.target, draws.points):
-            raise Stalled(_COLLAPSED)
+            raise Unmixed(_COLLAPSED)
         self.autocorrelation_time = len(draws.points) / draws.ess
         return draws
 

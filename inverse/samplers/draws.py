@@ -28,6 +28,10 @@ MIN_ESS_PER_CHAIN = 6
 type Steps = Callable[[int], Iterator[tuple[Points, Stats]]]
 
 
+class Unmixed(Stalled):
+    """The chains do not explore their target."""
+
+
 @dataclass(frozen=True, eq=False)
 class Draws:
     """Draws of a target, group after group.
@@ -154,7 +158,7 @@ def collect(
             if diverges or slow or (draws.suffice(ess) and (reached >= ess or goal >= most)):
                 return draws
             if goal >= most:
-                raise Stalled(
+                raise Unmixed(
                     f"after {len(steps):,} steps of {chains} chains, ESS is {draws.ess:,.0f} and "
                     f"R-hat {draws.rhat:.3f}. {SLOW_MIXING}"
                 )
@@ -164,5 +168,6 @@ def collect(
 
 SLOW_MIXING = (
     "The chains mix too slowly: try the other sampler, narrow the prior of parameters that the "
-    "data cannot tell apart, or check that the model is smooth."
+    "data cannot tell apart, keep an inferred noise away from zero, or check that the model is "
+    "smooth."
 )

@@ -130,7 +130,7 @@ def _require_valid(
             f"tolerance is {tolerance!r}; expected a share of a posterior sd, from {least} to "
             f"{most}. For less, pass exact=True."
         )
-    if not 0 < ess <= _MAX_ESS:
-        raise ValueError(f"ess is {ess}; expected a positive number up to {_MAX_ESS:,}.")
+    if not (isinstance(ess, Real) and 0 < ess <= _MAX_ESS):
+        raise ValueError(f"ess is {ess!r}; expected a positive number up to {_MAX_ESS:,}.")
     if max_solves is not None and not (isinstance(max_solves, Integral) and int(max_solves) > 0):
         raise ValueError(f"max_solves is {max_solves!r}; expected a positive integer or None.")

@@ -16,11 +16,12 @@ from inverse.problem.points import Points
 from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import EmulatorTarget, Target, TensorTarget
 from inverse.samplers.chains import Chains, Diverging
-from inverse.samplers.draws import Draws
+from inverse.samplers.draws import Draws, Unmixed
 from inverse.samplers.ensemble import Emcee
 from inverse.samplers.hmc import HMC
 from inverse.samplers.pcn import PCN
 from inverse.samplers.tempering import Population
+from inverse.workflow.builders import Emulated
 from inverse.workflow.learning.learner import Learner
 from inverse.workflow.plan import Plan
 from inverse.workflow.search.landscape import with_best_noise
@@ -67,7 +68,10 @@ class Run:
                 return self._through(builder.start(self.study))
             except (OutOfSolves, Unsearched):
                 raise
-            except (Stalled, FloatingPointError) as reason:
+            except (Stalled, FloatingPointError, np.linalg.LinAlgError) as reason:
+                # What stops the chains on an accurate emulator would stop them on the solver.
+                if isinstance(reason, Unmixed) and isinstance(builder, Emulated):
+                    raise
                 progress.say(f"Dropping the surrogate: {reason}")
                 self.study.costs = replace(self.study.costs, exact=bool(self.plan.exact))
         return self._model_itself()

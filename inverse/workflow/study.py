@@ -70,11 +70,10 @@ class Study:
         self.costs = replace(self.costs, exact=True)
 
     def search(self) -> Modes:
-        """The solver's modes. It leaves enough of a budget for a few rounds of training."""
+        """The solver's modes. Without them there is no verdict, so they come first in a budget."""
         if self.modes is None:
             self.budget.enter("search")
-            spare = self.spare_solves - 2 * (self.problem.prior.dimension + 2)
-            most = min(self._most_searched, max(spare, self.budget.left / 2))
+            most = min(self._most_searched, self.budget.left)
             try:
                 self.modes = search(self.solver, most, self.rng)
             except Stalled as reason:

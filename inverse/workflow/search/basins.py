@@ -39,6 +39,11 @@ class Basin:
     starts: list[int]
     ends: list[Quadratic]
 
+    def count(self, start: int | None) -> None:
+        """Note that a start has led here, unless it has no label."""
+        if start is not None:
+            self.starts.append(start)
+
 
 class Basins(list[Basin]):
     """Of one target."""
@@ -46,12 +51,12 @@ class Basins(list[Basin]):
     def __init__(self, target: Target) -> None:
         self._target, self._size = target, target.problem.prior.dimension
 
-    def add(self, end: Quadratic, start: int, basin: Basin | None, converged: bool) -> None:
+    def add(self, end: Quadratic, start: int | None, basin: Basin | None, converged: bool) -> None:
         """Note where a start stopped, in a known basin or a new one."""
         # Another start may have got there since this one last asked.
         if (basin := basin or self.leading_from(end.point)) is None:
             self.append(basin := Basin(end, converged, [], []))
-        basin.starts.append(start)
+        basin.count(start)
         basin.ends.append(end)
         if end.log_density > basin.top.log_density:
             basin.top, basin.converged = end, converged

@@ -27,6 +27,9 @@ _MOST_SUCCESSES = 100
 _FIRST_DESIGN, _GROWTH = 16, 1.5
 # Sobol points meet a region of 1% of the prior about this often, two or three times.
 _THOROUGH_DESIGN = 256
+# A mode with 1% of the mass can lie some 3 sds out in the prior. The data inform a direction once
+# they halve its sd.
+_FAR_SIDE, _INFORMED, _MOST_AXES = 2.5, 4.0, 4
 # Outputs are alike within this share of their distance from the data, and never beyond 0.03 sd.
 _FLAT = 1e-3
 _MISFIT_PROBABILITY, _SIMULATIONS = 1e-3, 2000
@@ -46,11 +49,15 @@ def search(target: Target, most_solves: float, rng: np.random.Generator) -> Mode
         count = max(count, target.problem.prior.dimension + 4)  # enough for a first Jacobian
     while True:
         finished = multistart.extend(count)
+        if finished and not multistart.lacking() and not multistart.has_crossed:
+            finished = multistart.cross_the_prior()
         if not (lacking := multistart.lacking()) or not finished:
             break
         count = math.ceil(count * _GROWTH)
     if not multistart.optimiser.basins and np.isfinite(multistart.design.log_density()).any():
         raise Stalled("the solves ran out before the search had found a mode.")
+    if not lacking and not multistart.has_crossed:
+        lacking = "the far sides of the prior have not been tried."
     modes = Modes.at(multistart.optimiser.basins, lacking)
     if not target.cheap:
         found = len(multistart.weighty())
@@ -69,6 +76,8 @@ class _Multistart:
         self.seed = int(rng.integers(2**31))
         self.design = target.no_points()
         self.started, self.flat = np.zeros((2, 0), dtype=bool)
+
+        self.has_crossed = False
 
     @property
     def left(self) -> float:
@@ -90,6 +99,30 @@ class _Multistart:
         waves = [rows] if self.optimiser.basins else [rows[:1], rows[1:]]
         ran = [self.optimiser.run(self.design[w], w.tolist(), self.left) for w in waves]
         return all(ran) and affordable == count
+
+    def cross_the_prior(self) -> bool:
+        """Start on both far sides of the prior, along the best mode's softest informed axes.
+
+        A mode in the prior's outskirts attracts few of its draws. But two fits to the same data are
+        parted by a fold of the model, across which the data inform least.
+        """
+        size, starts = self.landscape.size, []
+        for best in sorted(self.weighty(), key=lambda mode: -mode.top.log_mass)[:1]:
+            z, (curvatures, axes) = (
+                best.top.point.z[0],
+                np.linalg.eigh(best.top.precision[:size, :size]),
+            )
+            for axis in axes.T[curvatures > _INFORMED][:_MOST_AXES]:
+                moves = np.array([-_FAR_SIDE, _FAR_SIDE]) - z[:size] @ axis
+                starts += [
+                    z + np.pad(move * axis, (0, len(z) - size)) for move in moves if abs(move) > 1
+                ]
+        if len(starts) > self.left:
+            return False
+        points = self.landscape.evaluate(np.stack(starts)) if starts else self.target.no_points()
+        # They are no draws of the prior, so they count as no successes.
+        self.has_crossed = self.optimiser.run(points, [None] * len(points), self.left)
+        return self.has_crossed
 
     def lacking(self) -> str:
         """Why the search cannot stop yet, or nothing if it can."""
@@ -128,7 +161,8 @@ class _Multistart:
         """The new ones among the design's best, which are fewer in proportion as it grows."""
         density = self.design.log_density()
         order = np.argsort(-density)[: np.isfinite(density).sum()]
-        count = math.ceil(2.5 * math.sqrt(len(density)))
+        # Poor fits are started too while they are few: the way to another mode leads over them.
+        count = max(math.ceil(2.5 * math.sqrt(len(density))), _FIRST_DESIGN)
         chosen = order[~self.flat[order]][:count]
         if self.started[chosen].all():
             # A thorough design has had its chance to show more than plateaus.

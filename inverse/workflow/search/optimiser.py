@@ -55,7 +55,9 @@ class Optimiser:
         self._smooth = precise or self._target.cheap or landscape.has_adjoints
         self.basins, self._best = Basins(self._target), -np.inf
 
-    def run(self, starts: Points, labels: Sequence[int], most_solves: float = np.inf) -> bool:
+    def run(
+        self, starts: Points, labels: Sequence[int | None], most_solves: float = np.inf
+    ) -> bool:
         """Optimise from all starts side by side; false if the solves ran out first."""
         ascents = [self._ascent(starts[at : at + 1], label) for at, label in enumerate(labels)]
         waiting = {each: z for each in ascents if (z := next(each, None)) is not None}
@@ -75,7 +77,7 @@ class Optimiser:
                 bar.update(ends[-1])
         return True
 
-    def _ascent(self, start: Points, label: int) -> Solving[None]:
+    def _ascent(self, start: Points, label: int | None) -> Solving[None]:
         if not np.isfinite(start.log_density()[0]):
             return
         # The first step must not leap out of the start's basin.
@@ -84,7 +86,7 @@ class Optimiser:
         with contextlib.suppress(GeneratorExit):  # a start that is cut short still counts
             for _ in range(_MOST_STEPS * (10 if self._precise else 1)):
                 if not self._precise and (basin := self.basins.leading_from(path.here)):
-                    basin.starts.append(label)
+                    basin.count(label)
                     return
                 if converged := not (yield from self._stepped(path)):
                     break
@@ -92,7 +94,7 @@ class Optimiser:
                     tried = True
                     basin = yield from self.basins.linked_to(path.here)
                     if basin and path.here.log_density()[0] < basin.top.log_density:
-                        basin.starts.append(label)
+                        basin.count(label)
                         return
             if path.local and not basin:
                 basin = self.basins.leading_from(path.here) or (
