@@ -23,7 +23,7 @@ NEGLIGIBLE = 1e-3
 MOST_RUNS = 1500
 """The fit grows as the cube of the runs, and takes about a second here."""
 _MOST_MODES, _MODES_FOR_SETTINGS = 256, 16
-_MOST_PER_PLATEAU = 25
+_MOST_PER_PLATEAU, _FARTHEST = 25, 8.0
 _OFFSET = 1e4
 _DEGREE, _WEIGHTS = 4, [(1e-6, 1e8), (1e-9, 1e7), (1e-5, 1)]
 # The likelihood's cost grows as the cube of this.
@@ -65,6 +65,11 @@ class TrainingSet(NamedTuple):
         return self.take(
             np.sort(np.r_[near, latest, far[:third], self._spread(far[third:], third)])
         )
+
+    def without_strays(self) -> "TrainingSet":
+        """Without runs far outside the prior, whose powers would drown the others in round-off."""
+        offsets = abs(self.inputs - np.median(self.inputs[self.nearest(1)], axis=0)).max(axis=1)
+        return self.take((offsets < _FARTHEST) | (self.distances == 0))
 
     def without_plateaus(self) -> "TrainingSet":
         """Of runs that all have one value, the latest and a few that span their region."""
@@ -185,7 +190,7 @@ class Process:
     @classmethod
     def fit(cls, runs: TrainingSet, smooth: bool, start: Settings | None) -> "Process":
         """With a squared exponential kernel if `smooth`, and else Matérn 5/2."""
-        runs = runs.without_plateaus()
+        runs = runs.without_strays().without_plateaus()
         size, inside = runs.inputs.shape[1], runs.nearest(1)
         runs = runs.thinned(min(int(1.5 * len(inside)) + 100 + 12 * size, MOST_RUNS))
         near, inside = runs.nearest(size + 6), runs.nearest(1)
