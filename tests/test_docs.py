@@ -130,7 +130,7 @@ def test_the_learned_error_study(study, capfd):
 def test_the_field_studies(study, root, tmp_path):
     assert len((root / "studies" / "own_form.py").read_text().splitlines()) <= 30
     result, pictures = study("own_form")
-    assert (result.attrs["surrogate"], pictures) == ("SlopedNetwork", {"field"})
+    assert (result.attrs["surrogate"], pictures) == ("JacobianNetwork", {"field"})
     field = result["fields/m"]
     at = [
         abs(field["points"] - place).sum("axis").values.argmin()

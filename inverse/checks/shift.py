@@ -91,7 +91,8 @@ class Quantities:
         chanced = np.minimum(1 / (2 * count * self.chances[rows]), 1)
         squares = chanced @ (terms - estimates[:, None]) ** 2
         sizes, errors = abs(estimates), np.sqrt(squares / (count * (count - 1)))
-        margins = -stdtrit(count - 1, risk / 2 / max(np.count_nonzero(errors), 1)) * errors
+        tests = 2 * max(int(np.count_nonzero(errors)), 1)
+        margins = -stdtrit(count - 1, risk / tests) * errors
         means, variances, shares = sizes + np.hypot(margins, UNSEEN / count)
         # The variance is the second moment less the square of the mean.
         sds = np.maximum(1 - np.sqrt(np.maximum(1 - 2 * variances - means**2, 0)), variances)

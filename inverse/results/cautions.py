@@ -12,6 +12,7 @@ from inverse.samplers.draws import Draws
 _LEVELS = np.linspace(0.05, 0.95, 10)
 # Monte Carlo error stays below this at an ESS of 1,000.
 _LIKE_THE_PRIOR = 0.05
+_ROUND_OFF = 1e-9
 _DAMP = 0.005
 _MOST_NAMED = 3
 
@@ -54,6 +55,17 @@ def undefined(predictions: Mapping[str, Array]) -> str:
     if others := names[_MOST_NAMED:]:
         sentences.append(f"Also undefined for some: {listing(others)}.")
     return " ".join(sentences)
+
+
+def constant(predictions: Mapping[str, Array]) -> str:
+    """Predicted outputs whose spread, if they have any, comes from events that no solve has met."""
+    names = [name for name, y in predictions.items() if np.ptp(y) <= _ROUND_OFF * abs(y).max()]
+    if not names:
+        return ""
+    return (
+        f"No solve in the posterior changed {listing(names)}. A change in a few percent of the "
+        "draws could go unseen: pass exact=True if that would matter."
+    )
 
 
 def percentage(share: float) -> str:

@@ -12,7 +12,7 @@ from inverse.problem.fields.expansion import weights_name
 from inverse.problem.fields.summaries import summarise
 from inverse.problem.problem import Problem
 from inverse.results import cautions
-from inverse.samplers.draws import Draws, by_replicate
+from inverse.samplers.draws import Draws, by_group
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -63,7 +63,7 @@ def build_result(
         }
         for group, arrays in per_draw.items():
             if arrays:
-                groups[group] = {name: by_replicate(array) for name, array in arrays.items()}
+                groups[group] = {name: by_group(array) for name, array in arrays.items()}
         misfit = _misfit(problem, draws, mean, replicates) or _prior_conflict(problem, draws)
         attrs |= {"ess": draws.ess, "rhat": draws.rhat, "misfit": misfit}
         found = [
@@ -72,6 +72,7 @@ def build_result(
             cautions.never_wet(problem, draws),
             cautions.uninformed(problem, draws),
             cautions.undefined(predictions),
+            cautions.constant(predictions) if attrs["verdict"] == "audited" else "",
         ]
         attrs["cautions"] = " ".join(filter(None, found))
     return _as_tree(problem, groups, attrs)
@@ -81,7 +82,7 @@ def build_approximation(
     problem: Problem, values: Array, attrs: dict[str, Any], rng: np.random.Generator
 ) -> "DataTree":
     """The same from values of the unknowns, at which the model was never run."""
-    posterior = problem.unknowns.by_name(by_replicate(values))
+    posterior = problem.unknowns.by_name(by_group(values))
     return _as_tree(problem, _before_sampling(problem, rng) | {"posterior": posterior}, attrs)
 
 

@@ -59,7 +59,7 @@ class Draws:
         from arviz_base import rcParams
         from arviz_stats.base import array_stats
 
-        values = by_replicate(self.points.values)
+        values = by_group(self.points.values)
         if (np.ptp(values, axis=1) == 0).any():
             return 0.0  # ArviZ counts every draw of a constant
         bulk = _by_unknown(array_stats.ess, values, method="bulk")
@@ -71,7 +71,7 @@ class Draws:
         """The largest rank-normalised split R-hat of any unknown."""
         from arviz_stats.base import array_stats
 
-        rhats = _by_unknown(array_stats.rhat, by_replicate(self.points.values))
+        rhats = _by_unknown(array_stats.rhat, by_group(self.points.values))
         return float(np.nan_to_num(rhats, nan=np.inf, posinf=np.inf).max())
 
     @functools.cached_property
@@ -79,7 +79,7 @@ class Draws:
         """The same for the coordinates' sds, which one chain that is caught in a tail can spoil."""
         from arviz_stats.base import array_stats
 
-        return float(_by_unknown(array_stats.ess, by_replicate(self.points.z), method="sd").min())
+        return float(_by_unknown(array_stats.ess, by_group(self.points.z), method="sd").min())
 
     @property
     def reached(self) -> float:
@@ -113,7 +113,7 @@ def _in_groups(*steps: Array) -> Array:
     return np.concatenate(joined, axis=1).reshape(len(steps) * len(steps[0]), *rest)
 
 
-def by_replicate(array: Array) -> Array:
+def by_group(array: Array) -> Array:
     """An array with one row per draw, as (chain, draw, ...)."""
     return array.reshape(GROUPS, len(array) // GROUPS, *array.shape[1:])
 

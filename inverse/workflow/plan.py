@@ -44,10 +44,11 @@ class Plan:
     start: Start
 
     def __str__(self) -> str:
-        choices = (str(each or "none, so the model itself is sampled") for each in self.surrogates)
-        lines = [f"Surrogate: {'; failing that, '.join(choices)}."]
+        first, *others = self.surrogates
+        lines = [f"Surrogate: {first or 'none, so the model itself is sampled'}."]
+        lines += [f"If that fails: {each or 'the model itself'}." for each in others]
         lines.append(f"Sampler: {type(self.sampler).__name__}, to an ESS of {self.ess:,.0f}.")
-        if self.surrogates[0] is not None:
+        if first is not None:
             check = f"an audit to a tolerance of {self.tolerance:g}"
             lines.append(f"Check: {'an exact correction' if self.exact else check}.")
         if self.max_solves:

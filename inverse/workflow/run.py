@@ -45,9 +45,8 @@ class Run:
 
     def __init__(self, plan: Plan, solver: SolverTarget, rng: np.random.Generator) -> None:
         self.plan, self.solver, self.sampler, self.rng = plan, solver, plan.sampler, rng
-        self.study = Study(
-            solver, Costs(plan.tolerance, plan.ess, bool(plan.exact)), plan.start, rng
-        )
+        costs = Costs(plan.tolerance, plan.ess, bool(plan.exact))
+        self.study = Study(solver, costs, plan.start, rng)
         self.notes: dict[str, Any] = {"surrogate": "", "correction": ""}
         self.audit: Audit | None = None
         self.reason, self._risks = "", risks()
@@ -80,22 +79,17 @@ class Run:
         """Sample and audit, and improve the surrogate while that pays."""
         study, solver = self.study, self.solver
         self.notes["surrogate"] = learner.name
-        for attempt in range(1, _MOST_AUDITS + 1):
+        for tries_left in reversed(range(_MOST_AUDITS)):
             target = learner.ready()
-            population, chains, draws = self._sampled(target, learner.modes(target))
+            population, chains, draws = self._sampled(target, modes := learner.modes(target))
             study.require_searched(study.modes)  # only now, so that there are draws to show
-            self.audit = audit = self._audited(learner, population, chains, draws.points)
+            if not study.modes and (modes.unfinished or not self._holds(population, target, draws)):
+                progress.say("The surrogate cannot be trusted to show all modes.")
+                study.require_searched(study.search())
+            self.audit = audit = self._audited(learner, chains, draws.points)
             if solver.problem.failure_means_zero and solver.failed:
                 study.require_exact()  # no surrogate knows where the solver fails
-            costs = study.costs
-            wasted = costs.correction(audit.shift.spread) - costs.correction(0)
-            cheap_to_correct = costs.exact and audit.correctable and wasted < costs.ess / 4
-            if (
-                audit.passed
-                or cheap_to_correct
-                or attempt == _MOST_AUDITS
-                or not learner.learn(audit)
-            ):
+            if self._suffices(audit) or not tries_left or not learner.learn(audit):
                 break
         if study.costs.exact or not audit.passed:
             return self._corrected(chains, audit)
@@ -108,17 +102,19 @@ class Run:
             )
         return "audited"
 
-    def _audited(
-        self, learner: Learner, population: Population, chains: Chains, posterior: Points
-    ) -> Audit:
+    def _holds(self, population: Population, target: Target, draws: Draws) -> bool:
+        self.study.budget.enter("audit")
+        return probes.holds_everywhere(target, population, draws.points, self.solver, self.rng)
+
+    def _suffices(self, audit: Audit) -> bool:
+        """Whether it passes, or would add little to a correction that is due anyway."""
+        costs = self.study.costs
+        extra = costs.correction(audit.shift.spread) - costs.correction(0)
+        return audit.passed or (costs.exact and audit.correctable and extra < costs.ess / 4)
+
+    def _audited(self, learner: Learner, chains: Chains, posterior: Points) -> Audit:
         study, solver, target, costs = self.study, self.solver, chains.target, self.study.costs
         study.budget.enter("audit")
-        if not study.modes and not probes.holds_everywhere(
-            target, population, posterior, solver, self.rng
-        ):
-            progress.say("The surrogate is off far outside its posterior: searching the solver.")
-            study.require_searched(study.search())
-            study.budget.enter("audit")
         z = probes.at_cliffs(target, chains.mixture, posterior, self.rng)
         if not isinstance(target, EmulatorTarget):  # which was trained at its rim
             z = np.vstack([z, probes.at_the_rim(posterior, self.rng)])
@@ -132,9 +128,8 @@ class Run:
             draws = max(costs.audit(0), expected // 2), most
         else:
             draws = _TO_JUDGE_A_CORRECTION, 0
-        audit = Auditor(solver, costs, self._risks, self.rng)(
-            target, posterior, others, modes, draws
-        )
+        auditor = Auditor(solver, costs, self._risks, self.rng)
+        audit = auditor(target, posterior, others, modes, draws)
         progress.say(str(audit))
         self.notes |= {"audits": self.notes.get("audits", 0) + 1, "audit_bound": audit.bound}
         return audit
@@ -160,10 +155,8 @@ class Run:
 
     def _model_itself(self) -> str:
         study, problem, model = self.study, self.solver.problem, self.solver.problem.model
-        self.notes["surrogate"], self.audit = (
-            "" if problem.has_solver else type(model).__name__,
-            None,
-        )
+        self.audit = None
+        self.notes["surrogate"] = "" if problem.has_solver else type(model).__name__
         self.notes.pop("audit_bound", None)
         if isinstance(model, Surrogate):
             target = TensorTarget(problem, model, study.budget if problem.has_solver else None)

@@ -26,7 +26,7 @@ type Start = Literal["auto", "tempering", "laplace"]
 # the search has not. Where each move is a solve and adjoints offer a shorter way, fewer will do.
 _MOST_TEMPERED, _MOST_TEMPERED_WITH_ADJOINTS = 16, 8
 _PARTICLES, _PARTICLES_ON_A_SOLVER = 512, 128
-# Per unknown, and two more. A rugged problem takes up to a third of this.
+# Solves per unknown, and for two more. The suite's most rugged problem takes about half of this.
 _MOST_SEARCHED = 1000
 
 
@@ -95,8 +95,8 @@ class Study:
         return "Narrow the prior to where the readings can be fitted."
 
     def modes_of(self, target: Target) -> Modes:
-        """A cheap target's own."""
-        return search(target, min(self._most_searched, target.budget.left / 2), self.rng)
+        """A cheap target's own, for which ten times the search is affordable."""
+        return search(target, min(10 * self._most_searched, target.budget.left / 2), self.rng)
 
     def add_modes(self, z: Array) -> None:
         """Take in places where the solver has shown mass that the surrogate's draws lacked."""
@@ -143,7 +143,7 @@ class Study:
 
     def _announce(self) -> None:
         dispatcher, size = self.solver.runner.dispatcher, self.problem.prior.dimension
-        solves = min(size**2 + 8 * size + self.costs.verdict(0), self.budget.left)
+        solves = min(size**2 + 2 * size + 6 + self.costs.verdict(0), self.budget.left)
         if dispatcher.pace.count and math.isfinite(solves):
             seconds = solves * dispatcher.pace.mean / dispatcher.workers
             progress.say(

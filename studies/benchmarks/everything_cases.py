@@ -23,6 +23,7 @@ type Prepare = Callable[[int, Path], Work]
 # Records of settings, protocols, errors, and kinds of result that other calls return.
 UNTIMED = {
     *("Hydrograph", "Inflow", "Level", "Outflow", "Source", "Sensor", "Regions", "Training"),
+    "Plan",
     *("GaussianNoise", "LogNormalNoise", "StudentNoise", "Moments", "Model", "Surrogate"),
     *("Refinable", "CorrectedModel", "PodModel", "ReducedBurgers", "ReducedModel"),
     *("SolveFailed", "NotConverged", "MisfitWarning", "TruncationWarning"),
@@ -329,7 +330,7 @@ def _tuning(scale: int, folder: Path) -> Work:
 @case("sample PCN", "The same", sampler=inverse.PCN())
 @case("sample Emcee", "The same", sampler=inverse.Emcee())
 @case("sample HMC Problem from_tensor_function", "200 readings", sampler=inverse.HMC())
-@case("sample", "A black box with 200 readings", sampler=inverse.HMC(), tensors=False)
+@case("sample plan", "A black box with 200 readings", sampler=inverse.HMC(), tensors=False)
 def _sampling(scale: int, folder: Path, sampler: Any, tensors: bool = True) -> Work:
     return lambda: inverse.sample(_decay(200 * scale, tensors), seed=0, sampler=sampler)
 

@@ -27,6 +27,7 @@ def run(seed: int) -> dict:
     row = {
         "family": family.__name__,
         "verdict": result.attrs["verdict"],
+        "audited": result.attrs["verdict"] == "audited" and result.attrs["surrogate"] != "Emulator",
         "solves": result.attrs["full_solves"],
         "surrogate shift": (abs(case.moments(of_surrogate=True)[0] - mean) / sd).max(),
         "final shift": (abs(draws.mean(axis=0) - mean) / sd).max(),
@@ -46,7 +47,7 @@ def main() -> None:
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.runs)
     runs = pd.DataFrame(loky.get_reusable_executor().map(run, seeds))
-    runs["passed"] = runs["verdict"] == "audited"
+    runs["passed"] = runs["audited"]
     runs["shifted"] = runs["surrogate shift"] > 0.1
     runs["false passes"] = runs["passed"] & runs["shifted"]
     runs["no verdict"] = runs["verdict"] == "not converged"

@@ -105,7 +105,7 @@ def hidden_tail(rng: np.random.Generator) -> Case:
 
 
 def past_threshold(rng: np.random.Generator) -> Case:
-    """A mean shifted by 0.055 to 0.16 sd, where the audit allows 0.05."""
+    """A mean shifted by 0.055 to 0.16 sd, about the audit's tolerance of 0.1."""
     return biased(curved, rng.choice([-1, 1]) * rng.uniform(0.055, 0.16))
 
 

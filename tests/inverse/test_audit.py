@@ -8,7 +8,7 @@ import forward
 import inverse
 from inverse.checks import correction
 from inverse.problem.budget import Stalled
-from inverse.samplers.draws import by_replicate
+from inverse.samplers.draws import by_group
 from surrogates import Moments
 
 
@@ -143,7 +143,7 @@ def test_repeated_draws_do_not_count_as_new_ones():
     x = rng.normal(size=(4000, 1))
     draws = correction._resampled(None, Points(x, x, x[:, 0], x[:, 0], x, x), x[:, 0], rng)
     assert draws.ess < 1.2 * 4000 / np.e  # the weights' own efficiency is 1/e
-    assert_moments(by_replicate(draws.points.values[:, 0]), 1, 1)
+    assert_moments(by_group(draws.points.values[:, 0]), 1, 1)
 
 
 def test_heavy_tailed_weights_are_refused():

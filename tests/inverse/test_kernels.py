@@ -16,7 +16,7 @@ from inverse.problem.points import Points
 from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import TensorTarget
 from inverse.samplers.chains import Chains
-from inverse.samplers.draws import Draws, by_replicate, collect
+from inverse.samplers.draws import Draws, by_group, collect
 from inverse.samplers.mixture import Mixture, jump
 from inverse.samplers.tempering import Population, temper
 
@@ -31,7 +31,7 @@ def linear():
 
 
 def check(case, steps):
-    values = by_replicate(Draws.from_steps(None, steps).points.values)
+    values = by_group(Draws.from_steps(None, steps).points.values)
     for index, sd in enumerate(np.sqrt(np.diag(case.covariance))):
         assert_moments(values[..., index], case.mean[index], sd)
 
@@ -116,7 +116,7 @@ def test_frozen_chains_never_pass_however_many(linear, positions):
 
 def test_a_group_holds_its_chains_first_halves_and_then_their_second_ones():
     steps = [(frozen(100 * np.arange(8) + step), {}) for step in range(4)]
-    stored = by_replicate(Draws.from_steps(None, steps).points.values[:, 0])
+    stored = by_group(Draws.from_steps(None, steps).points.values[:, 0])
     np.testing.assert_array_equal(stored[1], [200, 201, 300, 301, 202, 203, 302, 303])
 
 

@@ -10,7 +10,7 @@ from forward.functions import Moments, TensorModel
 from forward.running.runner import Runner
 from inverse.problem.budget import Budget
 from inverse.problem.fields import gaussian
-from inverse.problem.fields.truncation import _runner_for, widened
+from inverse.problem.fields.truncation import runner_for, widened
 
 TIMES = np.arange(61.0)
 LAGS = TIMES[1:, None] - TIMES + 0.5
@@ -105,9 +105,9 @@ def test_solves_are_counted_and_replayed_and_each_cut_has_its_store(tally, tmp_p
     assert cut(problem, store=store).problem.prior.dimension == wider.prior.dimension
     assert tally.count == budget.full_solves
     root = Runner(problem.model, store, 0)
-    assert _runner_for(problem, root) is root
+    assert runner_for(problem, root) is root
     for each in (problem, wider) * 2:
-        _runner_for(each, root).runs(each.parameters(draws_of(each)))
+        runner_for(each, root).runs(each.parameters(draws_of(each)))
     assert (root.recalled, len(forward.read_store(store))) == (10, 5)
 
 

@@ -126,12 +126,12 @@ def until_the_cut_stands[T](
     cut = widen(problem, None)
     while True:
         problem = cut.problem
-        found, values = infer(problem, _runner_for(problem, runner))
+        found, values = infer(problem, runner_for(problem, runner))
         if values is None or (cut := widen(problem, values)).problem is problem:
             return found, cut
 
 
-def _runner_for(problem: Problem, runner: Runner) -> Runner:
+def runner_for(problem: Problem, runner: Runner) -> Runner:
     """From the stated problem's runner. Other modes are another solver, with a store of its own."""
     if problem.model is runner.model:
         return runner

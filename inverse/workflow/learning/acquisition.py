@@ -7,9 +7,8 @@ import numpy as np
 from forward.arrays import Array, Mask
 from inverse.problem.points import Points, output_spread
 from inverse.problem.solver import SolverTarget
-from inverse.problem.targets import Target
 from inverse.samplers.mixture import Mixture
-from surrogates.emulator.model import Emulator
+from inverse.workflow.learning.fitting import Fit
 
 _POOL = 300
 # Candidates reach this far beyond the draws, in sds and in log-density, as the audit's do.
@@ -17,13 +16,7 @@ _RIM_INFLATION, _RIM_DEPTH = 1.3, 2.0
 
 
 def acquire(
-    target: Target,
-    emulator: Emulator,
-    posterior: Points,
-    level: SolverTarget,
-    count: int,
-    rng: np.random.Generator,
-    process: int = -1,
+    fit: Fit, level: SolverTarget, count: int, rng: np.random.Generator, process: int
 ) -> Array:
     """The coordinates of greatest variance, each given those before it (MacKay, 1992).
 
@@ -31,6 +24,7 @@ def acquire(
         level: the model that will be solved.
         process: the one in each regression that its runs train.
     """
+    emulator, target, posterior = fit
     problem, size = target.problem, max(_POOL, count)
     inflation = 1 + (_RIM_INFLATION - 1) * math.sqrt(2 / max(posterior.z.shape[1], 2))
     around = target.evaluate(Mixture.fit(posterior.z, rng).draw(size, rng, inflation))
@@ -72,7 +66,7 @@ def likely_to_work(z: Array, level: SolverTarget) -> Mask:
 
 
 def _pivots(covariance: Array, count: int) -> list[int]:
-    """Those of a pivoted Cholesky factorisation, which go on at random once nothing is left."""
+    """Those of a pivoted Cholesky factorisation, which go on once no variance is left."""
     left, chosen = covariance.diagonal().copy(), []
     factor, least = np.zeros((count, len(left))), 1e-9 * abs(left).max() + 1e-300
     for row in range(count):

@@ -1,30 +1,31 @@
 """The loop for black boxes: fit, sample, solve where the emulator is least certain, and repeat."""
 
 import math
-from dataclasses import dataclass, field
+from collections import Counter
 
 import numpy as np
 
 from forward import progress
+from forward.arrays import Array
 from inverse.checks.audit import Audit
 from inverse.checks.costs import CORRECTABLE
-from inverse.problem.points import Points
 from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import EmulatorTarget, Target, TensorTarget
 from inverse.workflow.learning.acquisition import acquire, likely_to_work
-from inverse.workflow.learning.fitting import Frame
+from inverse.workflow.learning.fitting import Fit, Frame
 from inverse.workflow.learning.learner import implied_spread
 from inverse.workflow.search.modes import Modes
 from inverse.workflow.search.multistart import search
 from inverse.workflow.study import Study
-from surrogates.emulator.model import Emulator
 from surrogates.emulator.process import MOST_RUNS
 
 _FEWEST_PER_ROUND, _GROWTH = 6, 0.3
+# For the search, and again for training.
 _MOST_CHEAPER_RUNS = 800
+# Training has stalled if an audit finds more than this share of the last one's error.
+_STALLED = 0.7
 
 
-@dataclass
 class Emulation:
     """The `Learner` of an emulator.
 
@@ -32,116 +33,105 @@ class Emulation:
         cheaper: a model that the emulator follows, so that the solver teaches only the difference.
     """
 
-    study: Study
-    cheaper: SolverTarget | None = None
-    name: str = "Emulator"
-    spread: float = math.inf
-    _understated: float = 1.0
-    """How many times its stated error the audits have found."""
-    _acquired: dict[bool, int] = field(default_factory=lambda: {True: 0, False: 0})
-    """The runs that were chosen for learning, of the solver and not."""
-    _audited_spread: float = math.inf
-    _stalled: bool = False
-    _emulator: Emulator | None = None
-    _posterior: Points | None = None
-
-    def __post_init__(self) -> None:
-        self._frame = Frame.of(self.study.solver, self.cheaper)
-        if self.cheaper:
-            self._modes = search(self.cheaper, _MOST_CHEAPER_RUNS / 2, self.study.rng)
-        else:
-            self._modes = self.study.search()
+    def __init__(
+        self, study: Study, cheaper: SolverTarget | None = None, name: str = "Emulator"
+    ) -> None:
+        self._study, self._solver, self._cheaper, self.name = study, study.solver, cheaper, name
+        self._frame = Frame.of(study.solver, cheaper)
+        self._modes = search(cheaper, _MOST_CHEAPER_RUNS, study.rng) if cheaper else study.search()
+        self._fit: Fit | None = None
+        # Each model's runs that were chosen for learning, as the search's were not.
+        self._acquired: Counter[SolverTarget] = Counter()
+        # All are sds of w. The roughness is the part that no training removes.
+        self.spread = self._roughness = self._audited_spread = math.inf
+        self._understated, self._stalled = 1.0, False
 
     @property
     def retraining_solves(self) -> float:
-        return math.inf if self._stalled else self._round_size(self.study.solver)
+        return math.inf if self._stalled else self._round_size(self._solver)
 
     def modes(self, target: Target) -> Modes:
-        return self.study.modes or self._modes
+        return self._study.modes or self._modes
 
     def ready(self) -> TensorTarget:
-        study = self.study
+        study = self._study
         study.budget.enter("training")
-        if self.cheaper and not self._acquired[True]:
-            target = self._train(self.cheaper)
+        if self._cheaper and not self._acquired[self._solver]:
+            fit = self._train(self._cheaper)
             # Draws of the prior show how the models differ where the cheaper one sees no mass.
             count = study.problem.prior.dimension + 3
             far = study.problem.unknowns.draw_coordinates(count, study.rng)
-            self._solve(study.solver, np.vstack([self._next(target, self.cheaper, 2 * count), far]))
-        return self._train(study.solver)
+            self._solve(self._solver, np.vstack([self._next(fit, self._cheaper, 2 * count), far]))
+        return self._train(self._solver).target
 
     def learn(self, audit: Audit) -> bool:
-        measured, self._acquired[True] = (
-            audit.shift.spread,
-            self._acquired[True] + len(audit.solved),
-        )
-        self._stalled, self._audited_spread = measured > 0.7 * self._audited_spread, measured
-        if len(audit.underrated):
-            self.study.add_modes(audit.underrated)
+        measured, costs = audit.shift.spread, self._study.costs
+        self._acquired[self._solver] += len(audit.solved)
+        self._stalled, self._audited_spread = measured > _STALLED * self._audited_spread, measured
         self._understated *= float(np.clip(measured / max(self.spread, 1e-9), 1, 2))
-        if self._acquired[True] > MOST_RUNS:
+        if len(audit.underrated):
+            self._study.add_modes(audit.underrated)
+        if (acquired := self._acquired[self._solver]) > MOST_RUNS:
             return False
         # Another audit costs less than a correction, unless the error is the solver's own noise.
-        costs = self.study.costs
-        spent = self._acquired[True] > costs.correction(measured)
-        return not audit.correctable or (costs.worth_auditing(self._roughness) and not spent)
+        cheaper = costs.worth_auditing(self._roughness) and acquired <= costs.correction(measured)
+        return cheaper or not audit.correctable
 
-    def _train(self, level: SolverTarget) -> TensorTarget:
+    def _train(self, level: SolverTarget) -> Fit:
         """Rounds of solves of one model, while they pay."""
-        study, rng = self.study, self.study.rng
+        cheaper, rng = self._cheaper if level is self._solver else None, self._study.rng
         while True:
-            if self.cheaper and level is study.solver:
-                self.cheaper.outputs_at(level.history(())[0])
-            self._emulator = self._frame.emulator(self._posterior, self._emulator)
-            target = EmulatorTarget(study.problem, self._emulator)
-            self._posterior = posterior = study.explore(target, self.modes(target))
-            tested = posterior[likely_to_work(posterior.z, level)] or posterior
-            smooth = self._understated * implied_spread(target, tested, tested.error, rng)
-            self._roughness = implied_spread(target, tested, self._emulator.roughness, rng)
+            self._fit = fit = self._fitted()
+            tested = fit.posterior[likely_to_work(fit.posterior.z, level)] or fit.posterior
+            smooth = self._understated * implied_spread(fit.target, tested, tested.error, rng)
+            self._roughness = implied_spread(fit.target, tested, fit.emulator.roughness, rng)
             self.spread = math.hypot(smooth, self._roughness)
-            kind = "solves" if level is study.solver else "cheaper runs"
+            kind = "solves" if level is self._solver else "cheaper runs"
             size = f"{self.spread:.2g}" if self.spread < 1 else "more than 1"
             progress.say(
                 f"With {level.solved:,} {kind}, the log-likelihood is uncertain by {size}."
             )
             count = self._round_size(level)
-            if not self._pays(level, count, smooth):
-                return target
-            if not len(z := self._next(target, level, count)):
-                return target
-            if self.cheaper and level is study.solver and self.cheaper.solved < _MOST_CHEAPER_RUNS:
-                self._solve(self.cheaper, self._next(target, self.cheaper, count))
+            if not self._pays(level, count, smooth) or not len(z := self._next(fit, level, count)):
+                return fit
+            if cheaper and self._acquired[cheaper] < _MOST_CHEAPER_RUNS:
+                self._solve(cheaper, self._next(fit, cheaper, count))
             self._solve(level, z)
 
+    def _fitted(self) -> Fit:
+        if self._cheaper and self._solver.solved:
+            self._cheaper.outputs_at(self._solver.history(())[0])
+        emulator = self._frame.emulator(self._fit)
+        target = EmulatorTarget(self._study.problem, emulator)
+        return Fit(emulator, target, self._study.explore(target, self.modes(target)))
+
     def _round_size(self, level: SolverTarget) -> int:
-        is_solver = level is self.study.solver
-        usual = max(
-            _FEWEST_PER_ROUND, level.problem.prior.dimension, _GROWTH * self._acquired[is_solver]
-        )
-        return int(min(usual, self.study.spare_solves) if is_solver else usual)
+        size = level.problem.prior.dimension
+        usual = max(_FEWEST_PER_ROUND, size, _GROWTH * self._acquired[level])
+        return int(min(usual, self._study.spare_solves) if level is self._solver else usual)
 
     def _pays(self, level: SolverTarget, count: int, smooth: float) -> bool:
-        is_solver, size = level is self.study.solver, level.problem.prior.dimension
-        acquired = self._acquired[is_solver]
-        if count < 1 or acquired + count > (MOST_RUNS if is_solver else _MOST_CHEAPER_RUNS / 2):
+        acquired, size, costs = (
+            self._acquired[level],
+            level.problem.prior.dimension,
+            self._study.costs,
+        )
+        if level is not self._solver:
+            return acquired + count <= _MOST_CHEAPER_RUNS and smooth > costs.tolerance / 4
+        if count < 1 or acquired + count > MOST_RUNS:
             return False
-        if not is_solver:
-            return smooth > self.study.costs.tolerance / 4
         # The search's runs lie along a few paths, and say little of the error between them.
-        if not acquired and not self.study.inherited:
+        if not acquired and not self._study.inherited:
             return True
         # The error falls about as the inverse of the runs among 20 unknowns, and faster among few.
         left = (1 + count / (acquired + size)) ** -(1 + 4 / size)
         after = math.hypot(left * smooth, self._roughness)
-        return smooth > CORRECTABLE / 2 or self.study.costs.pays(count, self.spread, after)
+        return smooth > CORRECTABLE / 2 or costs.pays(count, self.spread, after)
 
-    def _next(self, target: Target, level: SolverTarget, count: int) -> np.ndarray:
-        process = -1 if level is self.study.solver else 0
-        return acquire(
-            target, self._emulator, self._posterior, level, count, self.study.rng, process
-        )  # type: ignore[arg-type]
+    def _next(self, fit: Fit, level: SolverTarget, count: int) -> Array:
+        return acquire(fit, level, count, self._study.rng, -1 if level is self._solver else 0)
 
-    def _solve(self, level: SolverTarget, z: np.ndarray) -> None:
+    def _solve(self, level: SolverTarget, z: Array) -> None:
         if len(z):
             level.evaluate(z)
-            self._acquired[level is self.study.solver] += len(z)
+            self._acquired[level] += len(z)

@@ -1,16 +1,26 @@
 """From a problem's solves to an emulator: the units, and which runs lie in the posterior."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from forward.arrays import Array, Mask
 from inverse.problem.points import Points, output_spread
 from inverse.problem.solver import SolverTarget
+from inverse.problem.targets import EmulatorTarget
 from inverse.workflow.search.landscape import with_best_noise
 from surrogates.emulator.model import Emulator, Gaps
 from surrogates.emulator.regression import Regression, Runs
 from surrogates.inputs import Inputs
+
+
+class Fit(NamedTuple):
+    """An emulator, the posterior through it, and rough draws of that."""
+
+    emulator: Emulator
+    target: EmulatorTarget
+    posterior: Points
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +41,9 @@ class Frame:
         inputs = Inputs.fit(problem.prior.draw(1024, seed=0))
         return cls(solver, cheaper, (*problem.observed, *predicted), inputs)
 
-    def emulator(self, posterior: Points | None, previous: Emulator | None) -> Emulator:
-        """Fit all runs so far.
-
-        Args:
-            posterior: draws through the previous emulator.
-        """
+    def emulator(self, previous: Fit | None) -> Emulator:
+        """Fit all runs so far."""
+        posterior = previous.posterior if previous else None
         problem, count = self.solver.problem, len(self.solver.observed)
         levels = [each for each in (self.cheaper, self.solver) if each and each.solved]
         points = [with_best_noise(level, level.known()) for level in levels]
@@ -55,7 +62,7 @@ class Frame:
             Regression.fit(
                 [_part(each, at) for each in runs],
                 units,
-                previous.regressions[index] if previous else None,
+                previous.emulator.regressions[index] if previous else None,
             )
             for index, (at, units) in enumerate(parts)
         )
@@ -66,7 +73,7 @@ class Frame:
     def _runs(self, level: SolverTarget, points: Points, posterior: Points | None) -> Runs:
         values, outputs = level.history(self.outputs)
         inputs = self.inputs.scaled(level.problem.parameters(values), np)
-        return Runs(inputs, outputs, is_inside(points, posterior))
+        return Runs(inputs, outputs, _is_inside(points, posterior))
 
     def _with_difference(self, cheap: Runs, true: Runs) -> list[Runs]:
         """The cheaper model is also needed where the solver's posterior lies."""
@@ -82,7 +89,7 @@ class Frame:
         return [cheap._replace(inside=inside), true]
 
 
-def is_inside(runs: Points, posterior: Points | None) -> Mask:
+def _is_inside(runs: Points, posterior: Points | None) -> Mask:
     """Which runs fit the data about as well as the posterior's draws do."""
     size = runs.z.shape[1]
     # The draws miss the data by a chi-square more than the best fit does.
