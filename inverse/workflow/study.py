@@ -95,8 +95,8 @@ class Study:
         return "Narrow the prior to where the readings can be fitted."
 
     def modes_of(self, target: Target) -> Modes:
-        """A cheap target's own, for which ten times the search is affordable."""
-        return search(target, min(10 * self._most_searched, target.budget.left / 2), self.rng)
+        """A cheap target's own, for which a longer search is affordable."""
+        return search(target, min(4 * self._most_searched, target.budget.left / 2), self.rng)
 
     def add_modes(self, z: Array) -> None:
         """Take in places where the solver has shown mass that the surrogate's draws lacked."""

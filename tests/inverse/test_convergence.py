@@ -12,7 +12,6 @@ from inverse.problem.targets import EmulatorTarget
 from inverse.samplers import chains
 from inverse.samplers.convergence import is_degenerate
 from inverse.samplers.draws import Draws, Unmixed, by_group
-from inverse.samplers.mixture import Mixture
 from inverse.samplers.tempering import Population, temper
 
 CHAINS, STEPS = 64, 64
@@ -59,19 +58,32 @@ def test_chains_that_all_collapsed_are_refused_though_they_agree(linear, thickne
     assert is_degenerate(linear[1], draws.points)
 
 
-def test_chains_that_start_collapsed_are_mended_or_refused(linear, monkeypatch):
+def test_chains_that_start_collapsed_are_mended(linear):
     (case, target), rng = linear, np.random.default_rng(0)
     flat = Population(draws_of(linear, lambda white: white * [1, 1, 1, 1e-3]).points, [])
     x = by_group(chains.Chains(target, inverse.Emcee(), flat, rng).converge(1000, id).points.z)
     white = (x - case.mean) @ np.linalg.inv(np.linalg.cholesky(case.covariance)).T
     assert_moments(white[..., 3], 0, 1)
 
-    # In a plane with no thickness at all, and with no jump out of it, the walkers stay.
-    monkeypatch.setattr(chains, "_WARM_UP_WINDOWS", (96, 192))
-    monkeypatch.setattr(Mixture, "draw", lambda self, count, rng: np.full((count, 4), 9.0))
-    flat = Population(draws_of(linear, lambda white: white * [1, 1, 1, 0]).points, [])
+
+def test_a_sampler_that_stays_collapsed_is_stopped(linear, monkeypatch):
+    flat = draws_of(linear, lambda white: white * [1, 1, 1, 1e-3]).points
+
+    class InThePlane:
+        turns = (np.arange(CHAINS),)
+
+        def kernel(self, target):
+            return self
+
+        def tuned(self, points, mixture, rng):
+            return self, points
+
+        def move(self, points, others, rng):
+            return flat[rng.choice(len(flat), CHAINS)], {}
+
+    monkeypatch.setattr(chains, "_WARM_UP_WINDOWS", (24, 48))
     with pytest.raises(Unmixed, match="collapsed"):
-        chains.Chains(target, inverse.Emcee(), flat, rng)
+        chains.Chains(linear[1], InThePlane(), Population(flat, []), np.random.default_rng(0))
 
 
 def test_a_group_is_tempered_as_if_it_were_alone(linear):

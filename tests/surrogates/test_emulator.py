@@ -42,9 +42,9 @@ def test_the_stated_error_covers_the_real_one():
 def test_a_solvers_own_noise_is_measured_and_averaged():
     rng = np.random.default_rng(2)
     x = rng.normal(size=(300, 2))
-    regression = fitted(x, rng.normal(5 * x, 0.3))
+    regression = fitted(x, rng.normal(100 + x, 0.3))
     np.testing.assert_allclose(regression.roughness, 0.3, rtol=0.2)
-    assert np.std(regression(x, np)[0] - 5 * x) < 0.08
+    assert np.std(regression(x, np)[0] - x) < 0.08
 
 
 def test_flags_and_stray_runs_do_not_spoil_the_fit():

@@ -21,6 +21,8 @@ from inverse.workflow.search.quadratic import Quadratic
 _LEAST_GAIN, _LEAST_PRECISE_GAIN = 0.5, 1e-7
 # At this share of its deficit per step, a start would not reach the best optimum in its steps.
 _LEAST_SHARE, _MOST_STEPS = 0.02, 50
+# But an optimum so far outside the prior is approached slowly at first, from every start.
+_REMOTE = 5.0
 # A guessed Jacobian must give the change in the outputs to within this share.
 _GUESS_ERROR = 0.25
 # Differences move the outputs by this many noise sds, which a rough solver's error stays below.
@@ -54,6 +56,7 @@ class Optimiser:
         self._landscape, self._target, self._precise = landscape, landscape.target, precise
         self._smooth = precise or self._target.cheap or landscape.has_adjoints
         self.basins, self._best = Basins(self._target), -np.inf
+        self._remote = False
 
     def run(
         self, starts: Points, labels: Sequence[int | None], most_solves: float = np.inf
@@ -106,8 +109,10 @@ class Optimiser:
     def _stepped(self, path: _Path) -> Solving[bool]:
         """Try one step; false if none promises a gain."""
         density = path.here.log_density()[0]
-        self._best = max(self._best, density)
-        least = max(_LEAST_GAIN, _LEAST_SHARE * (self._best - density))
+        if density > self._best:
+            self._best = density
+            self._remote = abs(path.here.z[0, : self._landscape.size]).max() > _REMOTE
+        least = max(_LEAST_GAIN, 0 if self._remote else _LEAST_SHARE * (self._best - density))
         least = _LEAST_PRECISE_GAIN if self._precise else least
         if not path.measured:
             yield from self._linearise(path, least)
