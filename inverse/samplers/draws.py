@@ -76,15 +76,20 @@ class Draws:
 
     @functools.cached_property
     def spread_ess(self) -> float:
-        """The same for the coordinates' sds, which one chain that is caught in a tail can spoil."""
+        """How many independent normal draws would give the coordinates' sds as precisely.
+
+        Heavy tails lower it, and so does one chain that is caught in a tail.
+        """
         from arviz_stats.base import array_stats
 
-        return float(_by_unknown(array_stats.ess, by_group(self.points.z), method="sd").min())
+        errors = _by_unknown(array_stats.mcse, by_group(self.points.z), method="sd")
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return float(np.nan_to_num((self.points.z.std(axis=0) / errors) ** 2 / 2).min())
 
     @property
     def reached(self) -> float:
-        """The ESS that sampling aims at. Where draws are cheap, the sds must have half of it."""
-        return min(self.ess, 2 * self.spread_ess) if self.target.cheap else self.ess
+        """The ESS that sampling aims at. Where draws are cheap, the sds must have a third of it."""
+        return min(self.ess, 3 * self.spread_ess) if self.target.cheap else self.ess
 
     def suffice(self, ess: float) -> bool:
         """Whether these draws meet the stopping rule."""

@@ -139,4 +139,6 @@ class _Kernel:
         )
         # A fit to tempered draws has several components, whose jumps cover the long distances.
         most = _MAX_LEAPFROGS // (2 if self.mixture.reach else 4)
+        if self.mixture.reach is None and needed > 10 * most:
+            most //= 8  # such steps suit only a funnel's neck, which a few of them cross
         return replace(self, leapfrogs=int(np.clip(needed, 2, most)))

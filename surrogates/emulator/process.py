@@ -192,7 +192,7 @@ class Process:
         """With a squared exponential kernel if `smooth`, and else Matérn 5/2."""
         runs = runs.without_strays().without_plateaus()
         size, inside = runs.inputs.shape[1], runs.nearest(1)
-        runs = runs.thinned(min(int(1.5 * len(inside)) + 100 + 12 * size, MOST_RUNS))
+        runs = runs.thinned(min(int(1.5 * len(inside)) + 80 + 6 * size, MOST_RUNS))
         near, inside = runs.nearest(size + 6), runs.nearest(1)
         origin, centre = runs.inputs[inside].mean(axis=0), runs.values[inside].mean(axis=0)
         modes = _modes((runs.values - centre) / (1 + runs.distances[:, None]))
@@ -254,7 +254,8 @@ def _most_likely(runs: TrainingSet, smooth: bool, start: Settings | None) -> Set
     grid = itertools.product(np.sqrt(size) * np.array([0.03, 0.2, 1, 4]), (1e-6, 1e4))
     starts = [np.log([*[length] * size, 1, 1e-2, 1e-2, growth, 30]) for length, growth in grid]
     if start:
-        starts = [start.logarithms, *starts[3::2]]
+        # Where the noise does not grow, its growth has no gradient to leave by.
+        starts = [start.logarithms, np.r_[start.logarithms[:-2], np.log([100, 10])], *starts[3::2]]
 
     losses = [_loss(Settings(smooth, each), runs, with_gradient=False)[0] for each in starts]
 
