@@ -58,7 +58,9 @@ def test_new_data_reuse_the_old_solves(tally, tmp_path):
     case = black_box_cases.Case(CURVED.function, [0.2, 0.1, 0.3], 0.2, 2, window=CURVED.window)
     other = inverse.Problem(problem.model, problem.prior, case.problem().observations)
     result = inverse.sample(other, store=tmp_path / "store", **QUICK)
-    assert tally.count - first < min(first, 75)  # the audit's alone
+    # The search depends on the data, and the audit needs fresh solves. Training needs none.
+    assert tally.count - first < first
+    assert result["diagnostics"]["solves"].sel(stage="training") == 0
     check(result, case)
 
 

@@ -20,7 +20,7 @@ from forward.engine import tf
         "yield",
         "dry_flag",
         "jitter",
-        "four_readings",
+        pytest.param("four_readings", marks=pytest.mark.thorough),
     ],
 )
 def test_the_verdict_is_right_and_within_its_bound(name):

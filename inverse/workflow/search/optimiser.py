@@ -111,7 +111,7 @@ class Optimiser:
         density = path.here.log_density()[0]
         if density > self._best:
             self._best = density
-            self._remote = abs(path.here.z[0, : self._landscape.size]).max() > _REMOTE
+            self._remote = bool(abs(path.here.z[0, : self._landscape.size]).max() > _REMOTE)
         least = max(_LEAST_GAIN, 0 if self._remote else _LEAST_SHARE * (self._best - density))
         least = _LEAST_PRECISE_GAIN if self._precise else least
         if not path.measured:
