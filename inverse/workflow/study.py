@@ -1,5 +1,6 @@
 """What the steps of one run share: the solver, the modes found on it, and the best draws so far."""
 
+import contextlib
 import math
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -26,7 +27,7 @@ type Start = Literal["auto", "tempering", "laplace"]
 # the search has not. Where each move is a solve and adjoints offer a shorter way, fewer will do.
 _MOST_TEMPERED, _MOST_TEMPERED_WITH_ADJOINTS = 16, 8
 _PARTICLES, _PARTICLES_ON_A_SOLVER = 512, 128
-# Solves per unknown, and for two more. The suite's most rugged problem takes about half of this.
+# Solves per unknown, and for two more. Dozens of fringes in two unknowns take 750.
 _MOST_SEARCHED = 1000
 
 
@@ -101,8 +102,10 @@ class Study:
     def add_modes(self, z: Array) -> None:
         """Take in places where the solver has shown mass that the surrogate's draws lacked."""
         if self.modes is not None:
-            found = Modes.near(z[spread_out(z, 3, self.rng)], self.solver, self.spare_solves / 2)
-            self.modes = self.modes.joined(found)
+            starts = z[spread_out(z, 3, self.rng)]
+            with contextlib.suppress(Stalled):  # the emulator learns from those places anyway
+                found = Modes.near(starts, self.solver, self.spare_solves / 2)
+                self.modes = self.modes.joined(found)
 
     def explore(self, target: Target, modes: Modes | None) -> Points:
         """Rough draws of a cheap target, for choosing where to solve."""

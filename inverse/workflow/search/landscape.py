@@ -53,7 +53,7 @@ class Landscape:
         from scipy.spatial.distance import cdist
 
         if self.has_adjoints:
-            return self._jacobians[self._key(point.z[0])]
+            return self._jacobians.pop(self._key(point.z[0]), None)  # each is asked for once
         offsets = self._z - point.z[0, : self.size]
         distances = np.linalg.norm(offsets, axis=1)
         nearest = np.unique(distances, return_index=True)[1][: 4 * self.size + 8]

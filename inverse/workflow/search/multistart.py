@@ -51,7 +51,8 @@ def search(target: Target, most_solves: float, rng: np.random.Generator) -> Mode
         finished = multistart.extend(count)
         if finished and not multistart.lacking() and not multistart.has_crossed:
             finished = multistart.cross_the_prior()
-        if not (lacking := multistart.lacking()) or not finished:
+        lacking = multistart.lacking()
+        if not finished or (multistart.has_crossed and not lacking):
             break
         count = math.ceil(count * _GROWTH)
     if not multistart.optimiser.basins and np.isfinite(multistart.design.log_density()).any():
@@ -76,7 +77,6 @@ class _Multistart:
         self.seed = int(rng.integers(2**31))
         self.design = target.no_points()
         self.started, self.flat = np.zeros((2, 0), dtype=bool)
-
         self.has_crossed = False
 
     @property
@@ -107,16 +107,13 @@ class _Multistart:
         parted by a fold of the model, across which the data inform least.
         """
         size, starts = self.landscape.size, []
-        for best in sorted(self.weighty(), key=lambda mode: -mode.top.log_mass)[:1]:
-            z, (curvatures, axes) = (
-                best.top.point.z[0],
-                np.linalg.eigh(best.top.precision[:size, :size]),
-            )
-            for axis in axes.T[curvatures > _INFORMED][:_MOST_AXES]:
-                moves = np.array([-_FAR_SIDE, _FAR_SIDE]) - z[:size] @ axis
-                starts += [
-                    z + np.pad(move * axis, (0, len(z) - size)) for move in moves if abs(move) > 1
-                ]
+        if modes := self.weighty():
+            best = max((mode.top for mode in modes), key=lambda top: top.log_mass)
+            curvatures, axes = np.linalg.eigh(best.precision[:size, :size])
+            z, softest = best.point.z[0], axes.T[curvatures > _INFORMED][:_MOST_AXES]
+            for axis in np.pad(softest, ((0, 0), (0, len(z) - size))):
+                moves = np.array([-_FAR_SIDE, _FAR_SIDE]) - z @ axis
+                starts += [z + move * axis for move in moves if abs(move) > 1]
         if len(starts) > self.left:
             return False
         points = self.landscape.evaluate(np.stack(starts)) if starts else self.target.no_points()
