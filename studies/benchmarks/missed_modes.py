@@ -55,7 +55,7 @@ def missed(shape: str, share: float, size: int, rng: np.random.Generator) -> tup
 def main() -> None:
     """Print a Markdown table."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=40)
+    parser.add_argument("--count", type=int, default=25)
     count, rng = parser.parse_args().count, np.random.default_rng(0)
     logging.getLogger("retrodict").setLevel("WARNING")
     print(f"| Missed, of {count} | " + " | ".join(f"{share:.0%}" for share in SHARES) + " |")
