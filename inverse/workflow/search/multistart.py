@@ -49,8 +49,8 @@ def search(target: Target, most_solves: float, rng: np.random.Generator) -> Mode
         count = max(count, target.problem.prior.dimension + 4)  # enough for a first Jacobian
     while True:
         finished = multistart.extend(count)
-        if finished and not multistart.lacking() and not multistart.has_crossed:
-            finished = multistart.cross_the_prior()
+        if not multistart.lacking() and not multistart.has_crossed:
+            finished &= multistart.cross_the_prior()
         lacking = multistart.lacking()
         if not finished or (multistart.has_crossed and not lacking):
             break
