@@ -30,12 +30,16 @@ class Emulator(TensorModel):
     """The observed outputs, and after them any that are only predicted.
 
     Those have a regression of their own, so that no wild forecast can spoil the calibration.
+
+    Attributes:
+        solves: the solver's runs: the parameters' values side by side, and the outputs.
     """
 
     parameters: tuple[str, ...]
     outputs: tuple[str, ...]
     inputs: Inputs
     regressions: tuple[Regression, ...]
+    solves: tuple[Array, Array]
     gaps: Gaps | None = None
 
     def moments(self, parameters: Mapping[str, Tensor]) -> Moments:

@@ -68,7 +68,9 @@ class Frame:
         )
         marks = np.where(np.isnan(runs[-1].outputs), np.nan, 0)
         gaps = Gaps(runs[-1].inputs, marks) if np.isnan(marks).any() else None
-        return Emulator(problem.model.parameters, self.outputs, self.inputs, regressions, gaps)
+        solves = levels[-1].history(self.outputs)
+        names = problem.model.parameters
+        return Emulator(names, self.outputs, self.inputs, regressions, solves, gaps)
 
     def _runs(self, level: SolverTarget, points: Points, posterior: Points | None) -> Runs:
         values, outputs = level.history(self.outputs)
