@@ -7,7 +7,7 @@ import numpy as np
 
 from forward import engine, progress
 from forward.adjoint import GRADIENTS, Differentiable, Sloped
-from forward.arrays import Array, side_by_side
+from forward.arrays import Array, Mask, side_by_side
 from forward.engine import Tensor, tf
 from forward.functions import Moments
 from forward.model import Model
@@ -159,6 +159,19 @@ class SolverTarget(Target):
                 self._remember(side_by_side(point, prior.names), run)
         if self.solved:
             progress.say(f"The store holds {self.solved:,} earlier solves within the prior.")
+
+    def likely_to_work(self, z: Array) -> Mask:
+        """Whether the nearest run to each point has worked. Nothing can be learnt elsewhere."""
+        from scipy.spatial.distance import cdist
+
+        if not self.failed:
+            return np.ones(len(z), dtype=bool)
+        size = self.problem.prior.dimension
+        failed, worked = (
+            cdist(z[:, :size], runs[:, :size]).min(axis=1)
+            for runs in (np.stack([at for at, _ in self.failed]), self.known().z)
+        )
+        return worked < failed
 
     def require_no_failure_where(self, log_density: Callable[[Array], Array], draws: Array) -> None:
         """Stop if a solve has failed where the density is that of the posterior's draws."""

@@ -24,7 +24,7 @@ from inverse.samplers.tempering import Population
 from inverse.workflow.builders import Emulated
 from inverse.workflow.learning.learner import Learner
 from inverse.workflow.plan import Plan
-from inverse.workflow.search.landscape import with_best_noise
+from inverse.workflow.search.noise import with_best_noise
 from inverse.workflow.search.modes import Modes
 from inverse.workflow.study import Study, Unsearched
 from surrogates.protocol import Surrogate

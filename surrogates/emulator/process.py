@@ -9,7 +9,7 @@ Values are in units of the measurement noise, so an error of one is the size tha
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ MOST_RUNS = 1500
 """The fit grows as the cube of the runs, and takes about a second here."""
 _MOST_MODES, _MODES_FOR_SETTINGS = 256, 16
 _MOST_PER_PLATEAU, _FARTHEST = 25, 8.0
-_OFFSET = 1e4
+_OFFSET, _SAME = 1e4, 1e-11
 _DEGREE, _WEIGHTS = 4, [(1e-6, 1e8), (1e-9, 1e7), (1e-5, 1)]
 # The likelihood's cost grows as the cube of this.
 _ERROR_RANK = 4
@@ -186,29 +186,47 @@ class Process:
     """The sd of the part of each value that no smooth function follows."""
     held_out_error: float
     """The mean logarithm of the leave-one-out errors near the posterior."""
+    left_out: Array = field(default_factory=lambda: np.empty((0, 0)), metadata={"saved": False})
+    """Each anchor's values, as all the others predict them."""
+    surprises: Array = field(default_factory=lambda: np.empty(0), metadata={"saved": False})
+    """The length of each one's error, over what was stated for it."""
 
     @classmethod
-    def fit(cls, runs: TrainingSet, smooth: bool, start: Settings | None) -> "Process":
-        """With a squared exponential kernel if `smooth`, and else Matérn 5/2."""
+    def fit(
+        cls,
+        runs: TrainingSet,
+        smooth: bool,
+        start: Settings | None,
+        *,
+        tune: bool = True,
+        fewest: int = 0,
+    ) -> "Process":
+        """With a squared exponential kernel if `smooth`, and else Matérn 5/2.
+
+        Args:
+            tune: search for settings from the `start`, which is otherwise kept.
+            fewest: the runs that are kept however far they lie from the posterior.
+        """
         runs = runs.without_strays().without_plateaus()
         size, inside = runs.inputs.shape[1], runs.nearest(1)
-        runs = runs.thinned(min(int(1.5 * len(inside)) + 80 + 6 * size, MOST_RUNS))
+        runs = runs.thinned(min(max(int(1.5 * len(inside)) + 80 + 6 * size, fewest), MOST_RUNS))
         near, inside = runs.nearest(size + 6), runs.nearest(1)
         origin, centre = runs.inputs[inside].mean(axis=0), runs.values[inside].mean(axis=0)
         modes = _modes((runs.values - centre) / (1 + runs.distances[:, None]))
         runs = TrainingSet(runs.inputs - origin, (runs.values - centre) @ modes.T, runs.distances)
         some = runs.thinned(min(2 * len(near) + 40, 100 + 8 * size, 400))
         leading = some._replace(values=some.values[:, :_MODES_FOR_SETTINGS])
-        settings = _most_likely(leading, smooth, start)
+        settings = start if start and not tune else _most_likely(leading, smooth, start)
 
         covariance = settings.covariance(runs.inputs, runs.inputs, np)
         fit = _Spectrum.of(covariance, settings.noise_factors(runs.distances), runs.values)
-        weights, inverse_diagonal = fit.weights, fit.vectors[near] ** 2 @ fit.precisions
-        errors, stated = weights[near] / inverse_diagonal, fit.amplitudes / inverse_diagonal
+        weights, inverse_diagonal = fit.weights, fit.vectors**2 @ fit.precisions
+        errors, stated = weights / inverse_diagonal, fit.amplitudes / inverse_diagonal
         squares = (errors**2).sum(axis=1)
-        understated = max(np.mean(squares / stated.sum(axis=1)), 1)
+        surprises = np.sqrt(squares / stated.sum(axis=1))
+        understated = max(np.mean(surprises[near] ** 2), 1)
         noise = fit.amplitudes * fit.nuggets
-        uncertain = np.maximum(np.median(stated, axis=0) - noise, 1e-30)
+        uncertain = np.maximum(np.median(stated[near], axis=0) - noise, 1e-30)
         kept = np.argsort(-uncertain)[:_ERROR_RANK]
         amplitudes = fit.amplitudes[kept] * understated * uncertain.sum() / uncertain[kept].sum()
         return cls(
@@ -222,7 +240,9 @@ class Process:
             amplitudes,
             modes[kept].T,
             roughness=np.sqrt(noise @ modes**2),
-            held_out_error=float(np.log(squares + NEGLIGIBLE**2).mean() / 2),
+            held_out_error=float(np.log(squares[near] + NEGLIGIBLE**2).mean() / 2),
+            left_out=centre + (runs.values - errors) @ modes,
+            surprises=surprises / np.sqrt(understated),
         )
 
     def __call__(self, inputs: Tensor, xp: Any) -> tuple[Tensor, Tensor]:
@@ -232,6 +252,14 @@ class Process:
         explained = xp.matmul(xp.matmul(covariance, self.vectors) ** 2, self.precisions)
         left = xp.maximum(self.settings.variance(inputs, xp) - explained, np.float64(1e-30))
         return self.centre + xp.matmul(covariance, self.weights), xp.sqrt(self.amplitudes * left)
+
+    def held_out(self, inputs: Array) -> Array:
+        """The values at these inputs, each without any run that was made there."""
+        from scipy.spatial.distance import cdist
+
+        gaps = cdist(inputs - self.origin, self.anchors)
+        is_anchor = gaps.min(axis=1, keepdims=True) < _SAME
+        return np.where(is_anchor, self.left_out[gaps.argmin(axis=1)], self(inputs, np)[0])
 
     def error_covariance(self, inputs: Array) -> Array:
         """Between the errors at these inputs, for the least certain mode."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from forward.arrays import Array, Mask
+from forward.arrays import Array
 from inverse.problem.points import Points, output_spread
 from inverse.problem.solver import SolverTarget
 from inverse.samplers.mixture import Mixture
@@ -31,7 +31,7 @@ def acquire(
     floor = np.quantile(posterior.log_density(), 0.002) - _RIM_DEPTH
     pool = Points.join([posterior, around[around.log_density() > floor]])
     pool = pool[np.unique(pool.z[:, 0], return_index=True)[1]]
-    pool = pool[likely_to_work(pool.z, level)]
+    pool = pool[level.likely_to_work(pool.z)]
     if not len(pool):
         return pool.z
     inputs = emulator.inputs.scaled(problem.parameters(pool.values), np)
@@ -49,20 +49,6 @@ def acquire(
     scales = 1 / (1 + sds * np.exp(rarity / 4))
     covariance *= np.outer(scales, scales)
     return pool.z[_pivots(covariance, min(count, len(pool)))]
-
-
-def likely_to_work(z: Array, level: SolverTarget) -> Mask:
-    """Whether the nearest run to each point has worked. Nothing can be learnt elsewhere."""
-    from scipy.spatial.distance import cdist
-
-    if not level.failed:
-        return np.ones(len(z), dtype=bool)
-    size = level.problem.prior.dimension
-    failed, worked = (
-        cdist(z[:, :size], runs[:, :size]).min(axis=1)
-        for runs in (np.stack([at for at, _ in level.failed]), level.known().z)
-    )
-    return worked < failed
 
 
 def _pivots(covariance: Array, count: int) -> list[int]:

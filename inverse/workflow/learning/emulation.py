@@ -11,7 +11,7 @@ from inverse.checks.audit import Audit
 from inverse.checks.costs import CORRECTABLE
 from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import EmulatorTarget, Target, TensorTarget
-from inverse.workflow.learning.acquisition import acquire, likely_to_work
+from inverse.workflow.learning.acquisition import acquire
 from inverse.workflow.learning.fitting import Fit, Frame
 from inverse.workflow.learning.learner import implied_spread
 from inverse.workflow.search.modes import Modes
@@ -82,7 +82,7 @@ class Emulation:
         cheaper, rng = self._cheaper if level is self._solver else None, self._study.rng
         while True:
             self._fit = fit = self._fitted()
-            tested = fit.posterior[likely_to_work(fit.posterior.z, level)] or fit.posterior
+            tested = fit.posterior[level.likely_to_work(fit.posterior.z)] or fit.posterior
             smooth = self._understated * implied_spread(fit.target, tested, tested.error, rng)
             self._roughness = implied_spread(fit.target, tested, fit.emulator.roughness, rng)
             self.spread = math.hypot(smooth, self._roughness)

@@ -9,7 +9,7 @@ from forward.arrays import Array, Mask
 from inverse.problem.points import Points, output_spread
 from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import EmulatorTarget
-from inverse.workflow.search.landscape import with_best_noise
+from inverse.workflow.search.noise import with_best_noise
 from surrogates.emulator.model import Emulator, Gaps
 from surrogates.emulator.regression import Regression, Runs
 from surrogates.inputs import Inputs

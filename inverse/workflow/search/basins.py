@@ -1,17 +1,13 @@
 """Which starts of an optimiser belong to the same mode."""
 
-from collections.abc import Generator
 from dataclasses import dataclass
 
 import numpy as np
 
 from forward.arrays import Array
 from inverse.problem.points import Points
-from inverse.problem.targets import Target
+from inverse.workflow.search.landscape import Landscape, Solving, is_predicted
 from inverse.workflow.search.quadratic import Quadratic
-
-type Solving[T] = Generator[Array, Points, T]
-"""Work that yields the coordinates which it needs solved, and is sent the points."""
 
 # A start heads for a known optimum if Newton's step, with the Jacobian there, covers half of the
 # way (Deuflhard's natural monotonicity test), and ends within this many of the prior's sds.
@@ -48,8 +44,8 @@ class Basin:
 class Basins(list[Basin]):
     """Of one target."""
 
-    def __init__(self, target: Target) -> None:
-        self._target, self._size = target, target.problem.prior.dimension
+    def __init__(self, landscape: Landscape) -> None:
+        self._landscape, self._target, self._size = landscape, landscape.target, landscape.size
 
     def add(self, end: Quadratic, start: int | None, basin: Basin | None, converged: bool) -> None:
         """Note where a start stopped, in a known basin or a new one."""
@@ -58,7 +54,7 @@ class Basins(list[Basin]):
             self.append(basin := Basin(end, converged, [], []))
         basin.count(start)
         basin.ends.append(end)
-        if end.log_density > basin.top.log_density:
+        if end.log_density > basin.top.log_density and not is_predicted(end.point):
             basin.top, basin.converged = end, converged
 
     def is_high(self, point: Points) -> bool:
@@ -113,7 +109,8 @@ class Basins(list[Basin]):
         """A point of this density or more, found by short steps from z across the line."""
         start = z
         for _ in range(_CORRECTIONS + 1):
-            if (between := (yield z)).log_density()[0] > lowest:
+            between = yield from self._landscape.estimate(z)
+            if between.log_density()[0] > lowest:
                 return z
             if (chord := Quadratic.at(self._target, between, end.jacobian)) is None:
                 break

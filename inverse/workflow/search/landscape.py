@@ -1,6 +1,8 @@
 """A target as an optimiser sees it: its runs so far, and Jacobians that are got from them."""
 
 import warnings
+from collections.abc import Generator
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,10 +10,14 @@ from forward.arrays import Array
 from inverse.problem.points import Points
 from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import Target
+from inverse.workflow.search.guide import Guide
+from inverse.workflow.search.noise import with_best_noise
 
-# Where the model can fit the data exactly, the density has no maximum in an unknown noise scale.
-_LEAST_NOISE_QUANTILE = 1e-3
-_GRID, _GRID_LEVELS = np.linspace(-1, 1, 9), 6
+type Solving[T] = Generator[Array, Points, T]
+"""Work that yields the coordinates which it needs solved, and is sent the points."""
+
+# In the prior's sds. A Jacobian is the guide's if that can be relied on so far around the point.
+_REACH, _STEP = 0.1, 1e-5
 
 
 class Landscape:
@@ -19,16 +25,22 @@ class Landscape:
 
     Its points have the unknowns of the noise at their best, which costs no solve.
 
+    Args:
+        guided: let an emulator stand in for a black box, where it can be relied on.
+
     Attributes:
         size: the number of the model's own unknowns, which come first among the coordinates.
         has_adjoints: whether every point comes with its exact Jacobian.
     """
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, guided: bool = False) -> None:
         self.target, self.problem = target, target.problem
         self.size = target.problem.prior.dimension
         self._solver = target if isinstance(target, SolverTarget) else None
         self.has_adjoints = self._solver is not None and target.differentiable
+        self._guide: Guide | None = None
+        if guided and self._solver and not self.has_adjoints:
+            self._guide = Guide(self._solver)
         self._jacobians: dict[bytes, Array] = {}
         self._z, self._outputs = np.empty((0, self.size)), np.empty((0, len(target.observed)))
         if self._solver:
@@ -42,6 +54,28 @@ class Landscape:
         else:
             self._remember(points := self.target.evaluate(z))
         return with_best_noise(self.target, points)
+
+    def estimate(self, z: Array) -> Solving[Points]:
+        """The guide's prediction where it can be relied on, and a solve elsewhere."""
+        if self._guide is None:
+            return (yield z)
+        observed, vouched = self._guide.predict(z)
+        if not vouched.all():
+            return (yield z)
+        outputs = np.full((len(z), len(self.target.outputs)), np.nan)
+        outputs[:, self.target.observed] = observed
+        points = with_best_noise(self.target, self.target.given(z, outputs))
+        return replace(points, error=np.full_like(outputs, np.inf))
+
+    def guided_jacobian(self, point: Points) -> Array | None:
+        """The guide's, if it can be relied on all around the point."""
+        if self._guide is None:
+            return None
+        axes = np.eye(self.size, point.z.shape[1])
+        moves = np.vstack([_STEP * axes, -_STEP * axes, _REACH * axes, -_REACH * axes])
+        outputs, vouched = self._guide.predict(point.z + moves)
+        up, down, *_ = np.split(outputs, 4)
+        return (up - down).T / (2 * _STEP) if vouched.all() else None
 
     def jacobian(self, point: Points) -> Array | None:
         """Of the observed outputs: the adjoint's, or that of a spline through the nearest runs.
@@ -86,29 +120,6 @@ class Landscape:
         self._outputs = np.vstack([self._outputs, np.clip(outputs[worked], -1e100, 1e100)])
 
 
-def with_best_noise(target: Target, points: Points, within: Points | None = None) -> Points:
-    """The same outputs, with each unknown of the noise where the density is highest.
-
-    Args:
-        within: draws whose range it must not fall below.
-    """
-    problem, z = target.problem, points.z.copy()
-    if not len(z):
-        return points
-    if not problem.infers_noise:
-        return target.given(z, points.outputs)
-    columns = range(problem.prior.dimension, z.shape[1])
-    lowest = problem.unknowns.coordinates(np.full((1, z.shape[1]), _LEAST_NOISE_QUANTILE))[0]
-    if within:
-        lowest = within.z.min(axis=0)
-    outputs = np.repeat(points.outputs[:, target.observed], len(_GRID), axis=0)
-    z[:, problem.noise_columns] = 0
-    for width in 8.0 / 4.0 ** np.arange(_GRID_LEVELS):
-        for column in columns:
-            tried = np.repeat(z, len(_GRID), axis=0)
-            moved = np.maximum(z[:, column, None] + width * _GRID, lowest[column])
-            tried[:, column] = moved.ravel()
-            values, log_prior = problem.decode(tried)
-            density = np.nan_to_num(log_prior + problem.score(values, outputs), nan=-np.inf)
-            z[:, column] = moved[np.arange(len(z)), density.reshape(moved.shape).argmax(axis=1)]
-    return target.given(z, points.outputs)
+def is_predicted(point: Points) -> bool:
+    """Whether it came from `Landscape.estimate` without a solve."""
+    return bool(np.isinf(point.error).any())

@@ -72,7 +72,7 @@ def search(target: Target, most_solves: float, rng: np.random.Generator) -> Mode
 class _Multistart:
     def __init__(self, target: Target, limit: float, rng: np.random.Generator) -> None:
         self.target, self.problem, self.limit, self.rng = target, target.problem, limit, rng
-        self.landscape = Landscape(target)
+        self.landscape = Landscape(target, guided=True)
         self.optimiser = Optimiser(self.landscape)
         self.seed = int(rng.integers(2**31))
         self.design = target.no_points()

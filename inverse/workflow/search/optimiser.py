@@ -13,8 +13,8 @@ import numpy as np
 from forward import progress
 from forward.arrays import Array
 from inverse.problem.points import Points
-from inverse.workflow.search.basins import Basins, Solving
-from inverse.workflow.search.landscape import Landscape
+from inverse.workflow.search.basins import Basins
+from inverse.workflow.search.landscape import Landscape, Solving, is_predicted
 from inverse.workflow.search.quadratic import Quadratic
 
 # A smaller gain in log-density is within one sd of the optimum.
@@ -55,7 +55,7 @@ class Optimiser:
     def __init__(self, landscape: Landscape, precise: bool = False) -> None:
         self._landscape, self._target, self._precise = landscape, landscape.target, precise
         self._smooth = precise or self._target.cheap or landscape.has_adjoints
-        self.basins, self._best = Basins(self._target), -np.inf
+        self.basins, self._best = Basins(landscape), -np.inf
         self._remote = False
 
     def run(
@@ -92,7 +92,10 @@ class Optimiser:
                     basin.count(label)
                     return
                 if converged := not (yield from self._stepped(path)):
-                    break
+                    if not is_predicted(path.here):
+                        break
+                    # Only the solver can say that a point is an optimum.
+                    path = _Path((yield path.here.z), max(path.radius, _LONGEST), guided=True)
                 if not (self._precise or tried) and self.basins.is_high(path.here):
                     tried = True
                     basin = yield from self.basins.linked_to(path.here)
@@ -109,7 +112,7 @@ class Optimiser:
     def _stepped(self, path: _Path) -> Solving[bool]:
         """Try one step; false if none promises a gain."""
         density = path.here.log_density()[0]
-        if density > self._best:
+        if density > self._best and not is_predicted(path.here):
             self._best = density
             self._remote = bool(abs(path.here.z[0, : self._landscape.size]).max() > _REMOTE)
         least = max(_LEAST_GAIN, 0 if self._remote else _LEAST_SHARE * (self._best - density))
@@ -121,7 +124,7 @@ class Optimiser:
         step = path.local.step(path.radius)
         if not (promised := path.local.gain(step)) > least:
             return False
-        there = yield path.here.z + step
+        there = yield from self._landscape.estimate(path.here.z + step)
         gain, length = there.log_density()[0] - density, float(np.linalg.norm(step))
         # A guess that rests on other starts' runs would draw this start into their basin.
         if not path.guided and not path.local.predicts(self._target, there, _GUESS_ERROR):
@@ -147,11 +150,15 @@ class Optimiser:
         correction = beyond.step(np.linalg.norm(step) / 4)
         if beyond.log_density + beyond.gain(correction) < local.log_density + local.gain(step) / 2:
             return there
-        back = yield there.z + correction
+        back = yield from self._landscape.estimate(there.z + correction)
         return back if back.log_density()[0] > beyond.log_density else there
 
     def _linearise(self, path: _Path, least: float) -> Solving[None]:
         landscape, guess = self._landscape, None
+        if (known := landscape.guided_jacobian(path.here)) is not None:
+            path.local = Quadratic.at(self._target, path.here, known)
+            path.measured = path.guided = True
+            return
         if landscape.has_adjoints or not self._smooth:
             path.local = guess = Quadratic.at(
                 self._target, path.here, landscape.jacobian(path.here)
@@ -162,6 +169,8 @@ class Optimiser:
         trusted = guess and path.failures <= min(landscape.size // 4, 2)
         if path.measured or (guess and trusted and guess.gain(guess.step(path.radius)) > least):
             return
+        if is_predicted(path.here):
+            path.here = yield path.here.z
         here, mean = path.here, path.here.outputs[:, self._target.observed]
         steps = np.full(landscape.size, _SHORTEST if self._smooth else _LONGEST / 3)
         if guess:
