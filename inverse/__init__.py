@@ -27,6 +27,7 @@ from inverse.results.reporting.fields import plot_field, write_field
 from inverse.results.reporting.page import report
 from inverse.results.reporting.table import write_summary
 from inverse.results.result import MisfitWarning, NotConverged
+from inverse.results.verdicts import VerdictWarning
 from inverse.samplers.ensemble import Emcee
 from inverse.samplers.hmc import HMC
 from inverse.samplers.pcn import PCN
@@ -57,6 +58,7 @@ __all__ = [
     "TruncatedNormal",
     "TruncationWarning",
     "Uniform",
+    "VerdictWarning",
     "check_calibration",
     "correlated",
     "field_draws",

@@ -17,7 +17,7 @@ from forward.running.runner import Runner
 from forward.snapshots.container import Snapshots
 from inverse.problem.fields.expansion import on_weights
 from inverse.problem.problem import Problem
-from inverse.results.result import FORMAT_VERSION, MisfitWarning, NotConverged
+from inverse.results.result import FORMAT_VERSION, NotConverged
 from inverse.sampling import sample
 from surrogates.protocol import Surrogate
 
@@ -62,6 +62,8 @@ def check_calibration(
         Groups with a variable per unknown, and one for the log-likelihood, which shows data that
         were ignored: ``prior_sbc`` (ranks from 0 to 1, for ``az.plot_ecdf_pit``), ``coverage`` (of
         90% intervals) and ``p_value`` (of uniform ranks). ``attrs["calibrated"]`` is 1 or 0.
+        Runs with the verdict ``approximate`` are ranked too, and ``attrs["approximate"]`` counts
+        them.
     """
     started, rng = time.perf_counter(), np.random.default_rng(seed)
     simulations = simulations if held_out is None else min(simulations, len(held_out))
@@ -93,9 +95,12 @@ def check_calibration(
     done = [found[index] for index in sorted(found) if not isinstance(found[index], Lost)]
     if not done:
         raise NotConverged(f"No simulation gave a posterior. The first: {failed[0]}")
-    ranks, solves = map(np.array, zip(*done, strict=True))
+    ranks, solves, approximate = map(np.array, zip(*done, strict=True))
     result = _judged(problem, (ranks + 0.5) / (RANKED_DRAWS + 1), failed)
     result.attrs.update(seed=seed, full_solves=int(solves.sum()), format_version=FORMAT_VERSION)
+    result.attrs["approximate"] = int(approximate.sum())
+    if approximate.any():
+        progress.say(f"{approximate.sum()} of the posteriors were approximate: their budget ended.")
     result.attrs["seconds"] = time.perf_counter() - started
     return result
 
@@ -135,12 +140,14 @@ def _ranks(
     problem: Problem,
     settings: dict[str, Any],
     job: tuple[Array, Array, Array, int],
-) -> tuple[Array, int] | Lost:
-    """How many of the thinned draws lie below the truth, and the solves that they took."""
+) -> tuple[Array, int, bool] | Lost:
+    """How many thinned draws lie below the truth; the solves; and whether those were too few."""
     truth, outputs, data, seed = job
     problem = problem.with_readings(data)
     try:
-        with progress.silenced(), warnings.catch_warnings(action="ignore", category=MisfitWarning):
+        with progress.silenced(), warnings.catch_warnings():
+            # What sample tells its caller of one simulation: a misfit, or a budget that ended.
+            warnings.filterwarnings("ignore", module=__name__)
             result = sample(problem, seed=int(seed), **settings)
     except (NotConverged, SolveFailed) as error:
         return Lost(str(error), "")
@@ -150,7 +157,8 @@ def _ranks(
     values = columns(draws, [*problem.unknowns.names, FIT])
     fit = problem.likelihood.pointwise(data, outputs[None], problem.noise(truth[None]))
     thinned = values[np.linspace(0, len(values) - 1, RANKED_DRAWS).astype(int)]
-    return (thinned < np.append(truth, np.sum(fit))).sum(axis=0), result.attrs["full_solves"]
+    ranks = (thinned < np.append(truth, np.sum(fit))).sum(axis=0)
+    return ranks, result.attrs["full_solves"], result.attrs["verdict"] == "approximate"
 
 
 def _judged(problem: Problem, ranks: Array, failed: list[str]) -> "DataTree":

@@ -9,6 +9,7 @@ import numpy as np
 from forward.arrays import Array
 from forward.names import require_known
 from inverse.problem.noise import GaussianNoise, LogNormalNoise, StudentNoise
+from inverse.results import verdicts
 from inverse.results.result import storable
 
 if TYPE_CHECKING:
@@ -35,10 +36,11 @@ def rank_sensors(
 
     Returns:
         A row per candidate, the best first: its expected ``information_gain`` in nats, the ``sd``
-        of its output or of its logarithm, and its ``noise``.
+        of its output or of its logarithm, and its ``noise``. ``attrs`` has the ``verdict``.
     """
     from pandas import DataFrame
 
+    verdicts.require_draws(result)
     if "predictions" not in result.children:
         raise ValueError(
             "the result predicts no unobserved output. Add candidate sensors to the model, and use "
@@ -67,7 +69,9 @@ def rank_sensors(
         values = values[:: len(values) // _MOST_DRAWS + 1]
         rows.append((defined * _information_gain(values / sd), values.std(), sd))
     table = DataFrame(rows, index=list(sds), columns=["information_gain", "sd", "noise"])
-    return table.rename_axis("sensor").sort_values("information_gain", ascending=False)
+    table = table.rename_axis("sensor").sort_values("information_gain", ascending=False)
+    table.attrs = verdicts.inherited(result)
+    return table
 
 
 def _information_gain(values: Array) -> float:

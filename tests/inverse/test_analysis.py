@@ -1,3 +1,5 @@
+import warnings
+
 import arviz as az
 import numpy as np
 import pytest
@@ -83,7 +85,7 @@ def test_relative_noise_ranks_by_relative_spread():
 def closed_form(monkeypatch):
     """Stands in for `sample` on a linear model, with its exact posterior times `width`."""
 
-    def install(case, width=1.0, learning=True):
+    def install(case, width=1.0, learning=True, verdict="audited"):
         def sample(problem, seed, **_):
             measured, rng = problem.observations.values, np.random.default_rng(seed)
             with forward.engine.interpreted():
@@ -97,7 +99,9 @@ def closed_form(monkeypatch):
             )
             fit = stats.norm(x @ case.matrix.T + offset, 0.3).logpdf(measured)
             result = az.from_dict({"posterior": {"x": x}, "log_likelihood": {"observed": fit}})
-            result.attrs["full_solves"] = 1
+            result.attrs.update(full_solves=1, verdict=verdict)
+            if verdict == "approximate":
+                warnings.warn("The budget ended.", stacklevel=2)
             return result
 
         monkeypatch.setattr("inverse.analysis.calibration.sample", sample)
@@ -116,6 +120,14 @@ def test_calibration_passes_the_true_posterior_and_no_other(closed_form, fault, 
     if calibrated:
         assert abs(result["coverage"]["x"] - 0.9).max() < 0.06
         az.plot_ecdf_pit(result)
+
+
+def test_calibration_ranks_and_counts_approximate_runs_without_their_warnings(closed_form, recwarn):
+    closed_form(case := LinearGaussian(), verdict="approximate")
+    problem = case.problem(case.tensor_model())
+    attrs = inverse.check_calibration(problem, seed=0, simulations=20, executor=0).attrs
+    assert [attrs[key] for key in ("simulations", "approximate", "failed")] == [20, 20, 0]
+    assert not [each for each in recwarn if "budget" in str(each.message)]
 
 
 def test_a_biased_surrogate_fails_uncorrected_on_the_full_models_data(closed_form):

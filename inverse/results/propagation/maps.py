@@ -9,6 +9,7 @@ from forward.arrays import Array
 from forward.meshes.mesh import Mesh
 from forward.names import require_known
 from forward.shallow_water.model import FLOODED
+from inverse.results import verdicts
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -22,7 +23,7 @@ def flood_map(
     """A Matplotlib figure of the mean depth, its flood line, and that line at ±2 σ_up.
 
     Args:
-        result: of `propagate`.
+        result: of `propagate`. Any verdict but ``exact`` or ``audited`` becomes the title.
         time: the nearest is drawn; by default the last.
     """
     from matplotlib import pyplot
@@ -43,9 +44,10 @@ def flood_map(
         nodal = _at_nodes(mean + sds * sd, mesh)
         axes.tricontour(triangulation, nodal, [line], colors=colour, linewidths=0.9)
     keys = [Line2D([], [], color=colour, label=label) for label, (_, colour) in lines.items()]
-    figure.legend(handles=keys, loc="outside upper center", ncols=3, title="Flood line")
+    figure.legend(handles=keys, loc="outside lower center", ncols=3, title="Flood line")
     axes.set(aspect="equal", xlabel="x (m)", ylabel="y (m)")
     figure.colorbar(filled, label=f"mean {field.replace('_', ' ')} (m)", shrink=0.8)
+    verdicts.add_caveat(figure, verdicts.inherited(result))
     return figure
 
 
@@ -66,6 +68,7 @@ def write_vtu(
             else:
                 arrays[f"{name}_{group}"] = values
     found = {name: _at(values, time).values for name, values in arrays.items()}
+    found |= verdicts.caveat_array(verdicts.inherited(result), len(cells))
     meshio.Mesh(
         np.pad(points, ((0, 0), (0, 1))),
         [("triangle", cells)],

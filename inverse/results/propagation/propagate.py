@@ -15,6 +15,7 @@ from forward.names import listing, require_known
 from inverse.problem.fields.expansion import weights_name
 from inverse.problem.fields.summaries import expanded, field_names
 from inverse.problem.prior import Prior
+from inverse.results import verdicts
 from inverse.results.propagation import spreads
 from inverse.results.propagation.spreads import Spreads
 from inverse.results.result import FORMAT_VERSION, storable
@@ -52,7 +53,8 @@ def propagate(
     Returns:
         Groups ``mean``, ``sd_ups`` (the spread of the predictions), ``sd_up`` (with the surrogate's
         error), ``quantiles`` and ``exceedance``, with a variable for each field and output. For
-        ArviZ, ``posterior`` has the kept parameters and ``predictions`` their outputs.
+        ArviZ, ``posterior`` has the kept parameters and ``predictions`` their outputs. ``attrs``
+        has the ``verdict`` of the source, with any ``audit_bound``.
     """
     if not isinstance(surrogate, Surrogate):
         raise TypeError(
@@ -66,6 +68,7 @@ def propagate(
     fields = [*surrogate.basis.sizes] if isinstance(surrogate, PodModel) else []
     require_known(above, [*fields, *surrogate.outputs], "field or output", given_in="above=")
     batch = _drawn(surrogate, source, draws, rng)
+    attrs = {} if isinstance(source, Prior) else verdicts.inherited(source)
     few = spreads.first(batch, kept)
     report = _Report(quantiles, above, order=rng.permutation(len(few[surrogate.parameters[0]])))
     for name, values in few.items():
@@ -76,7 +79,7 @@ def propagate(
     if isinstance(surrogate, PodModel):
         _add_fields(report, surrogate, found["fields"], few, rng)
     count = len(batch[surrogate.parameters[0]])
-    return report.tree(draws=count, seed=seed, format_version=FORMAT_VERSION)
+    return report.tree(draws=count, seed=seed, format_version=FORMAT_VERSION, **attrs)
 
 
 @dataclass
@@ -108,7 +111,7 @@ class _Report:
             if name in self.above:
                 groups["exceedance"][key] = dims, rows[-1].reshape(shape), {"above": threshold}
 
-    def tree(self, **attrs: int) -> "DataTree":
+    def tree(self, **attrs: Any) -> "DataTree":
         import xarray as xr
 
         coords: dict[str, Any] = {"quantile": list(self.quantiles), "time": self.times}
@@ -157,6 +160,7 @@ def _drawn(surrogate: Any, source: Any, count: int, rng: np.random.Generator) ->
         count = min(count, _fitting(sum(each.mean.size for each in source.fields.values())))
         values = source.draw(count, rng)
     else:
+        verdicts.require_draws(source)
         posterior = source["posterior"].data_vars
         values = {n: np.concatenate(each.values) for n, each in posterior.items()}
         fields = [name for name in field_names(source) if name in surrogate.parameters]

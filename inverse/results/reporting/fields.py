@@ -7,6 +7,7 @@ import numpy as np
 
 from forward.arrays import Array
 from inverse.problem.fields.summaries import field_of
+from inverse.results import verdicts
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -32,6 +33,7 @@ def plot_field(result: "DataTree", name: str, *, truth: Array | None = None) -> 
         if drawn := _draw(axes, field, values, "magma" if title == "sd" else "viridis", limits):
             figure.colorbar(drawn, shrink=0.8)
         axes.set_title(f"{name}: {title}", parse_math=False)
+    verdicts.add_caveat(figure, verdicts.inherited(result))
     return figure
 
 
@@ -43,6 +45,7 @@ def write_field(result: "DataTree", name: str, path: str | os.PathLike[str]) -> 
     arrays = {key: field[key].values for key in ("mean", "sd", "prior_sd")}
     arrays |= {f"draw_{index}": draw for index, draw in enumerate(field["draws"].values)}
     shown = {key: values[field["shown"].values] for key, values in arrays.items()}
+    shown |= verdicts.caveat_array(verdicts.inherited(result), field["shown"].size)
     vertices = np.pad(field["vertices"].values, ((0, 0), (0, 3 - field.sizes["axis"])))
     data = (shown, {}) if _at_vertices(field) else ({}, {k: [v] for k, v in shown.items()})
     cells = [(field.attrs["cell_kind"], field["cells"].values)]

@@ -17,6 +17,7 @@ from forward import progress
 from forward.running.files import replacing
 from inverse.problem.fields.expansion import weights_name
 from inverse.problem.fields.summaries import field_names
+from inverse.results import verdicts
 from inverse.results.cautions import percentage
 from inverse.results.propagation.maps import flood_map
 from inverse.results.reporting import pictures
@@ -45,12 +46,15 @@ def report(
     """
     import jinja2
 
-    if "verdict" not in getattr(result, "attrs", {}):
+    if "verdict" not in getattr(result, "attrs", {}) or "mean" in result.children:
         raise TypeError("report needs the result of inverse.sample; pass a flood as floods=.")
     path = Path(path).expanduser().absolute()
     if path.is_dir():
         path /= "report.html"
     facts = {"title": title, "attrs": result.attrs, "figures": {}, "fields": {}, **_records(result)}
+    own = verdicts.caveat(verdicts.inherited(result))
+    if floods is not None and verdicts.caveat(verdicts.carried(floods)) != own:
+        facts["flood_caveat"] = verdicts.caveat(verdicts.inherited(floods))
     if "posterior" in result.children:
         facts |= _findings(result, floods)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
@@ -138,8 +142,10 @@ def _embedded(draw: Callable[[], Any], bar: Any) -> str:
     with (
         pyplot.rc_context({"text.parse_math": False, "text.usetex": False}),
         pyplot.ioff(),
-        warnings.catch_warnings(action="ignore", category=FutureWarning),
-    ):  # ArviZ's own
+        warnings.catch_warnings(action="ignore", category=FutureWarning),  # ArviZ's own
+        warnings.catch_warnings(action="ignore", category=verdicts.VerdictWarning),  # given once
+        progress.silenced(),
+    ):
         figure, image = draw(), io.BytesIO()
         figure.savefig(image, format="png", dpi=110)
         pyplot.close(figure)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from inverse.results import verdicts
+
 if TYPE_CHECKING:
     from pandas import DataFrame
     from xarray import DataTree
@@ -61,9 +63,13 @@ def spans_decades(prior: np.ndarray) -> np.ndarray:
 def write_summary(result: "DataTree", path: str | os.PathLike[str]) -> None:
     """Each unknown's mean, sd, quantiles and diagnostics, as a CSV file for a spreadsheet.
 
-    A name that a spreadsheet would run as a formula gets an apostrophe before it.
+    A name that a spreadsheet would run as a formula gets an apostrophe before it. Any verdict
+    but ``exact`` or ``audited`` is stated in a last column.
     """
+    verdicts.require_draws(result)
     table = summary(result)
+    if caveat := verdicts.caveat(verdicts.inherited(result)):
+        table["verdict"] = caveat
     with Path(path).open("w", newline="", encoding="utf-8-sig") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(["parameter", *table.columns])
