@@ -252,7 +252,7 @@ def test_damaged_foreign_and_newer_files_are_named(tmp_path):
         with pytest.raises(ValueError, match=r"model\.npz is damaged"):
             surrogates.load(path)
     np.savez(
-        path, **arrays | {"header": arrays["header"].item().replace('"version": 3', '"version": 4')}
+        path, **arrays | {"header": arrays["header"].item().replace('"version": 4', '"version": 5')}
     )
     with pytest.raises(ValueError, match=r"model\.npz has the newer format.*Upgrade"):
         surrogates.load(path)
