@@ -21,6 +21,7 @@ from inverse.problem.noise import GaussianNoise, LogNormalNoise, StudentNoise, c
 from inverse.problem.observations import Observations
 from inverse.problem.prior import Prior
 from inverse.problem.problem import Problem
+from inverse.results.emulator import emulator_of
 from inverse.results.propagation.maps import flood_map, write_vtu
 from inverse.results.propagation.propagate import propagate
 from inverse.results.reporting.fields import plot_field, write_field
@@ -61,6 +62,7 @@ __all__ = [
     "VerdictWarning",
     "check_calibration",
     "correlated",
+    "emulator_of",
     "field_draws",
     "find_map",
     "flood_map",

@@ -17,6 +17,8 @@ from forward.snapshots.container import Snapshots
 from forward.sweeps import sweep
 from inverse.problem.fields.expansion import Expansion, on_weights
 from inverse.problem.prior import Prior
+from inverse.results import reach
+from surrogates.emulator.model import Emulator
 from surrogates.modal.builders import pod_ensemble, pod_gp
 
 if TYPE_CHECKING:
@@ -44,13 +46,15 @@ def sensitivity(
 
     Args:
         model: a surrogate or tensor function is used as it is. For a solver, one is trained.
+            That of `emulator_of` is judged over the prior: outputs of whose variance it may miss 5%
+            are left out, with a warning.
         draws: the surrogate is run at this many, times two more than the parameters.
         runs: of a solver, with its `store` and `executor`; by default 100, and 30 per unknown.
 
     Returns:
         ``first_order`` and ``total``, by output and parameter, each with a 95% interval as
-        ``_low`` and ``_high``. For a solver, ``unexplained`` is the share of each output's variance
-        that the surrogate misses, and the intervals are widened by what that can do.
+        ``_low`` and ``_high``. For a solver or an emulator, ``unexplained`` is the share of each
+        output's variance that is missed, and the intervals are widened by what that can do.
     """
     from scipy import stats
     from xarray import Dataset
@@ -64,7 +68,12 @@ def sensitivity(
     unknowns, expanded = Expansion(names, prior.fields).unknowns, on_weights(model, prior.fields)
     marginals = dict(zip(unknowns, (prior.marginals[name] for name in names), strict=True))
     evaluate, unexplained, solves = expanded.evaluate, np.zeros(len(model.outputs)), 0
-    if not isinstance(expanded, TensorModel):
+    outputs = model.outputs
+    if isinstance(model, Emulator):
+        shares = reach.reliable_outputs(model, prior.draw(reach.DRAWS, rng), _MOST_UNEXPLAINED)
+        outputs, unexplained = tuple(shares), np.array([*shares.values()])
+        evaluate = functools.partial(_in_order, expanded, outputs)
+    elif not isinstance(expanded, TensorModel):
         solves = runs or 100 + 30 * prior.dimension
         evaluate, unexplained = _stand_in(
             expanded, sweep(expanded, Prior(marginals).draw(solves, rng), store, executor), seed
@@ -79,13 +88,13 @@ def sensitivity(
             bar.update()
     # Points of one Sobol design are not independent, so whole designs are compared.
     means, errors = np.mean(found, axis=0), stats.sem(found, axis=0)
-    reach = stats.t.ppf((1 + _LEVEL) / 2, _GROUPS - 1) * errors
-    reach += 2 * np.sqrt(unexplained[:, None] * abs(means * (1 - means))) + unexplained[:, None]
+    halves = stats.t.ppf((1 + _LEVEL) / 2, _GROUPS - 1) * errors
+    halves += 2 * np.sqrt(unexplained[:, None] * abs(means * (1 - means))) + unexplained[:, None]
     variables: dict[str, Any] = {"unexplained": ("output", unexplained)}
-    for kind, mean, half in zip(("first_order", "total"), means, reach, strict=True):
+    for kind, mean, half in zip(("first_order", "total"), means, halves, strict=True):
         for suffix, values in (("", mean), ("_low", mean - half), ("_high", mean + half)):
             variables[kind + suffix] = ("output", "parameter"), values.clip(0, 1)
-    coords = {"output": list(model.outputs), "parameter": list(names)}
+    coords = {"output": list(outputs), "parameter": list(names)}
     return Dataset(variables, coords, {"full_solves": solves, "seed": seed})
 
 

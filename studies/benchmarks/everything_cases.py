@@ -27,6 +27,7 @@ UNTIMED = {
     *("GaussianNoise", "LogNormalNoise", "StudentNoise", "Moments", "Model", "Surrogate"),
     *("Refinable", "CorrectedModel", "PodModel", "ReducedBurgers", "ReducedModel"),
     *("SolveFailed", "NotConverged", "MisfitWarning", "TruncationWarning"),
+    "VerdictWarning",
 }
 SHORT = surrogates.Training(steps=500)
 
@@ -367,6 +368,12 @@ def _maps(scale: int, folder: Path) -> Work:
 def _report(scale: int, folder: Path) -> Work:
     result = inverse.sample(_decay(200 * scale), seed=0)
     return lambda: (inverse.report(result, folder), inverse.write_summary(result, folder / "a.csv"))
+
+
+@case("emulator_of", "A black box with 200 readings")
+def _kept(scale: int, folder: Path) -> Work:
+    result = inverse.sample(_decay(200 * scale, tensors=False), seed=0)
+    return functools.partial(inverse.emulator_of, result)
 
 
 @case("rank_sensors", "100 candidates")

@@ -10,15 +10,18 @@ import numpy as np
 from forward import engine, progress
 from forward.arrays import Array, Batch, Indices
 from forward.engine import Tensor
+from forward.functions import Scaled
 from forward.model import valid_batch
-from forward.names import listing, require_known
+from forward.names import listing, positions, require_known
 from inverse.problem.fields.expansion import weights_name
 from inverse.problem.fields.summaries import expanded, field_names
 from inverse.problem.prior import Prior
-from inverse.results import verdicts
+from inverse.results import reach, verdicts
+from inverse.results.emulator import came_through
 from inverse.results.propagation import spreads
 from inverse.results.propagation.spreads import Spreads
 from inverse.results.result import FORMAT_VERSION, storable
+from surrogates.emulator.model import Emulator
 from surrogates.modal.model import PodModel
 from surrogates.protocol import Surrogate
 
@@ -29,6 +32,8 @@ _MOST_DRAWS = 100_000_000
 _VALUES_AT_ONCE = 2**21
 _MOST_FIELD_VALUES = 2**27
 _MOST_OUTSIDE = 0.02
+# An error of 0.1 sd, which is the default tolerance of an audit.
+_MOST_UNEXPLAINED = 0.01
 
 
 def propagate(
@@ -44,6 +49,8 @@ def propagate(
     """What the uncertainty of the parameters, and the surrogate's own, does to each prediction.
 
     Args:
+        surrogate: any. That of `emulator_of` is judged at the draws, unless it was audited there.
+            Outputs in which it may be off by 0.1 sd are left out, with a warning.
         source: a prior, or a result of `sample`.
         draws: of a prior; a posterior gives those that it has, up to this many. Draws of a
             field are limited to a gigabyte.
@@ -69,13 +76,17 @@ def propagate(
     require_known(above, [*fields, *surrogate.outputs], "field or output", given_in="above=")
     batch = _drawn(surrogate, source, draws, rng)
     attrs = {} if isinstance(source, Prior) else verdicts.inherited(source)
+    outputs = surrogate.outputs
+    if isinstance(surrogate, Emulator) and not came_through(source, surrogate):
+        judged = spreads.first(batch, reach.DRAWS)
+        outputs = tuple(reach.reliable_outputs(surrogate, judged, _MOST_UNEXPLAINED))
     few = spreads.first(batch, kept)
     report = _Report(quantiles, above, order=rng.permutation(len(few[surrogate.parameters[0]])))
     for name, values in few.items():
         report.add_draws("posterior", name, values)
     found = spreads.over(surrogate, batch)
-    if surrogate.outputs:
-        _add_outputs(report, surrogate, found["outputs"], few, rng)
+    if outputs:
+        _add_outputs(report, surrogate, outputs, found["outputs"], few, rng)
     if isinstance(surrogate, PodModel):
         _add_fields(report, surrogate, found["fields"], few, rng)
     count = len(batch[surrogate.parameters[0]])
@@ -125,12 +136,17 @@ class _Report:
 
 
 def _add_outputs(
-    report: _Report, surrogate: Surrogate, found: Spreads, few: Batch, rng: np.random.Generator
+    report: _Report,
+    surrogate: Surrogate,
+    names: Sequence[str],
+    found: Spreads,
+    few: Batch,
+    rng: np.random.Generator,
 ) -> None:
     draws, factor = engine.batched(lambda x: _by_row(*surrogate.moments(x)))(few)
     if factor is not None:
         draws = draws + (factor @ rng.standard_normal((len(draws), factor.shape[2], 1)))[..., 0]
-    for at, name in enumerate(surrogate.outputs):
+    for at, name in zip(positions(names, surrogate.outputs), names, strict=True):
         report.add(name, (), Spreads(*(each[at] for each in found)), [draws[None, :, at]])
         report.add_draws("predictions", name, draws[:, at])
 
@@ -152,6 +168,8 @@ def _add_fields(
 
 
 def _by_row(mean: Tensor, factor: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    if isinstance(factor, Scaled):
+        return mean, factor.whole()
     return mean, None if factor is None else factor + 0 * mean[..., None]
 
 
@@ -174,10 +192,10 @@ def _drawn(surrogate: Any, source: Any, count: int, rng: np.random.Generator) ->
         )
     batch = valid_batch(surrogate, {name: values[name] for name in surrogate.parameters})
     for name, (low, high) in getattr(surrogate, "bounds", {}).items():
-        reach = abs(batch[name] - (low + high) / 2) > 0.55 * (high - low)
-        if reach.mean() > _MOST_OUTSIDE:
+        outside = abs(batch[name] - (low + high) / 2) > 0.55 * (high - low)
+        if outside.mean() > _MOST_OUTSIDE:
             progress.say(
-                f"{reach.mean():.0%} of the draws of {name!r} lie outside the training range, "
+                f"{outside.mean():.0%} of the draws of {name!r} lie outside the training range, "
                 f"{low:g} to {high:g}. Only sd_up allows for that; better train on a wider one."
             )
     return batch
