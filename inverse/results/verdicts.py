@@ -74,5 +74,5 @@ def require_draws(result: "DataTree") -> None:
         raise ValueError(f"the result has no draws.{_reason(result.attrs)}")
 
 
-def _reason(attrs: Mapping[str, Any]) -> str:
+def _reason(attrs: Mapping[Any, Any]) -> str:
     return f" The cause: {attrs['reason']}" if attrs.get("reason") else ""
