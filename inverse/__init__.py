@@ -21,12 +21,14 @@ from inverse.problem.noise import GaussianNoise, LogNormalNoise, StudentNoise, c
 from inverse.problem.observations import Observations
 from inverse.problem.prior import Prior
 from inverse.problem.problem import Problem
+from inverse.results.emulator import emulator_of
 from inverse.results.propagation.maps import flood_map, write_vtu
 from inverse.results.propagation.propagate import propagate
 from inverse.results.reporting.fields import plot_field, write_field
 from inverse.results.reporting.page import report
 from inverse.results.reporting.table import write_summary
 from inverse.results.result import MisfitWarning, NotConverged
+from inverse.results.verdicts import VerdictWarning
 from inverse.samplers.ensemble import Emcee
 from inverse.samplers.hmc import HMC
 from inverse.samplers.pcn import PCN
@@ -57,8 +59,10 @@ __all__ = [
     "TruncatedNormal",
     "TruncationWarning",
     "Uniform",
+    "VerdictWarning",
     "check_calibration",
     "correlated",
+    "emulator_of",
     "field_draws",
     "find_map",
     "flood_map",
