@@ -27,7 +27,7 @@ from inverse.results.propagation.propagate import propagate
 from inverse.results.reporting.fields import plot_field, write_field
 from inverse.results.reporting.page import report
 from inverse.results.reporting.table import write_summary
-from inverse.results.result import MisfitWarning, NotConverged
+from inverse.results.result import ApproximateWarning, MisfitWarning, NotConverged
 from inverse.results.verdicts import VerdictWarning
 from inverse.samplers.ensemble import Emcee
 from inverse.samplers.hmc import HMC
@@ -38,6 +38,7 @@ from inverse.workflow.plan import Plan, plan
 __all__ = [
     "HMC",
     "PCN",
+    "ApproximateWarning",
     "Emcee",
     "GaugeSeries",
     "GaussianField",

@@ -22,8 +22,9 @@ from inverse.problem.fields.truncation import until_the_cut_stands
 from inverse.problem.problem import Problem
 from inverse.problem.solver import SolverTarget
 from inverse.results import cautions
-from inverse.results.diagnostics import diagnostics
-from inverse.results.result import MisfitWarning, NotConverged, build_result
+from inverse.results.diagnostics import diagnostics, roughness
+from inverse.results.emulator import keep_emulator
+from inverse.results.result import ApproximateWarning, MisfitWarning, NotConverged, build_result
 from inverse.samplers.hmc import HMC
 from inverse.samplers.kernel import Sampler
 from inverse.workflow.plan import Choice, Exact, plan
@@ -36,8 +37,11 @@ if TYPE_CHECKING:
 _MEANINGS = {
     "exact": "the draws are from the full model's posterior",
     "audited": "the surrogate has moved no mean or sd by more than the tolerance",
+    "approximate": "the budget ended first, and the audit's bound holds",
     "unverified": "the draws are from a surrogate, and there is no solver to check it",
 }
+# A solver's own scatter below this share of the noise is not worth a line.
+_ROUGH = 0.02
 
 
 def sample(
@@ -51,6 +55,7 @@ def sample(
     ess: float = 1000,
     start: Start = "auto",
     max_solves: int | None = None,
+    batch: int | None = None,
     store: Location | None = None,
     executor: Executor = None,
 ) -> "DataTree":
@@ -60,7 +65,8 @@ def sample(
         seed: fixes every draw.
         surrogate: ``"auto"`` builds a reduced basis where the model exposes its operators, and a
             regression where it is a black box. ``None`` samples the model itself. Or give a
-            surrogate, or a cheaper model from which only the difference is learnt.
+            surrogate, an earlier result's `emulator_of`, or a cheaper model from which only the
+            difference is learnt.
         sampler: `HMC`, `Emcee` or `PCN`. A model without gradients is sampled with one of the last.
         exact: correct even a surrogate that passes its audit. ``True`` chooses the method;
             ``"importance"`` and ``"delayed_acceptance"`` name the one to try first.
@@ -69,7 +75,10 @@ def sample(
         ess: the bulk and tail effective sample size to reach in every parameter.
         start: ``"tempering"`` from the prior; or ``"laplace"``, at the modes that the search
             finds, which many unknowns need.
-        max_solves: a hard limit on the full solves of this call, training included.
+        max_solves: a hard limit on the full solves of this call, training included. If it ends
+            first, the verdict is ``approximate``. For a black box with d parameters the default is
+            300 (d + 2), unless `exact` is asked for or `surrogate` is ``None``.
+        batch: the solves that can run at once. Rounds are filled to this size, and so are fewer.
         store: a folder that keeps the solves. The same call resumes from it, and one with other
             data or another prior trains on it.
         executor: a Dask client, or the number of local workers; 0 solves in this process.
@@ -93,19 +102,21 @@ def sample(
         ess=ess,
         start=start,
         max_solves=max_solves,
+        batch=batch,
     )
     limit = planned(problem).max_solves  # which also refuses bad arguments before any solve
     if caution := cautions.below_the_bed(problem):
         progress.say(caution)  # now too, before any solve is spent on them
-    rng, budget = np.random.default_rng(seed), Budget(limit or math.inf)
+    rng, budget = np.random.default_rng(seed), Budget(limit or math.inf, batch)
     runner = Runner(problem.model, store, executor, optional=problem.predicted)
 
     def infer(problem: Problem, runner: Runner) -> tuple[Run, Array | None]:
-        solver = SolverTarget(problem, budget, runner)
+        solver, chosen = SolverTarget(problem, budget, runner), planned(problem)
+        budget.limit = chosen.max_solves or math.inf  # the default grows with a field's modes
         if store is not None:
             solver.inherit(_run_name(problem, seed))
         with one_thread():
-            run = Run(planned(problem), solver, rng).finished()
+            run = Run(chosen, solver, rng).finished()
         draws = None if run.reason else run.study.draws
         return run, draws.points.values if draws else None
 
@@ -113,7 +124,8 @@ def sample(
     run, (problem, caution) = until_the_cut_stands(
         infer, problem, runner, budget, tolerance, rng.spawn(1)[0], fixed=fixed
     )
-    attrs = {"seed": seed, "sampler": repr(run.sampler), "cautions": caution, **run.notes}
+    attrs = {"seed": seed, "sampler": repr(run.sampler), **run.notes, **roughness(run)}
+    attrs["cautions"] = f"{caution} {run.notes.get('cautions', '')}".strip()
     attrs |= {"tolerance": tolerance, "rounds": budget.rounds}
     attrs |= {"full_solves": budget.full_solves, "adjoint_solves": budget.adjoint_solves}
     attrs |= {"failed_solves": len(runner.failures), "stored_solves": runner.recalled}
@@ -121,11 +133,14 @@ def sample(
     budget.enter("summing up")
     result = build_result(problem, run.study.draws, attrs, rng)
     result["diagnostics"] = diagnostics(run)
+    keep_emulator(result, run.study.draws and run.study.draws.target.surrogate)
     result.attrs["seconds"] = time.perf_counter() - started
     misfit = result.attrs["misfit"] and f"Misfit: {result.attrs['misfit']}"
     if run.reason:
         raise NotConverged(f"No verdict: {run.reason} {misfit}".strip(), result)
     _announce(result)
+    if result.attrs["verdict"] == "approximate":
+        warnings.warn(_shortfall(result), ApproximateWarning, stacklevel=2)
     if misfit:
         warnings.warn(misfit, MisfitWarning, stacklevel=2)
     return result
@@ -139,11 +154,24 @@ def _run_name(problem: Problem, seed: int) -> str:
     return f"sample-{digest(parts)[:16]}"
 
 
+def _shortfall(result: "DataTree") -> str:
+    attrs = result.attrs
+    total = attrs["full_solves"] + attrs["more_solves"]
+    return (
+        f"The budget ended after {attrs['full_solves']:,} full solves. Each mean may be off by "
+        f"{attrs['audit_bound']:.2g} sd, and each sd by as large a share. About "
+        f"{attrs['more_solves']:,} more should finish the run: pass max_solves={total}, and a "
+        "store= to keep the solves."
+    )
+
+
 def _announce(result: "DataTree") -> None:
     attrs = result.attrs
     adjoint = f" and {attrs['adjoint_solves']:,} adjoint solves" if attrs["adjoint_solves"] else ""
     if attrs["cautions"]:
         progress.say(attrs["cautions"])
+    if attrs.get("roughness", 0) > _ROUGH:
+        progress.say(f"The solver's own scatter is up to {attrs['roughness']:.2g} noise sds.")
     progress.say(f"Verdict: {attrs['verdict']} ({_MEANINGS[attrs['verdict']]}).")
     progress.say(f"ESS at least {attrs['ess']:,.0f} and R-hat at most {attrs['rhat']:.3f}.")
     progress.say(f"{attrs['full_solves']:,} full solves{adjoint} in {attrs['seconds']:.1f} s.")

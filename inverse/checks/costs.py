@@ -23,7 +23,11 @@ class Costs:
     def audit(self, spread: float) -> int:
         """The draws to solve for a bound within the tolerance."""
         margin = (_STANDARD_ERRORS * min(spread, 1e3) / self.tolerance) ** 2
-        return max(math.ceil(margin + 1.25 * UNSEEN / self.tolerance), 16)
+        return max(math.ceil(margin + 1.1 * UNSEEN / self.tolerance), 16)
+
+    def usual(self, unknowns: int) -> int:
+        """For a search, an emulator and its audit, as the suite's smooth problems take them."""
+        return 50 + 6 * unknowns + self.audit(0)
 
     def correction(self, spread: float) -> float:
         """For a normal w, the share exp(−spread²) of the weighted draws is effective."""

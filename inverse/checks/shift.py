@@ -17,6 +17,8 @@ from inverse.problem.points import output_spread
 
 # This share of the solves is spread evenly, so that no draw's weight exceeds its inverse.
 _EVEN = 0.4
+# An earlier trial's solve with less weight lies outside the present posterior.
+_WEIGHTLESS = 0.01
 UNSEEN = 2.4
 """Over the number of solves, the shift that an error can cause where no solve has met it.
 
@@ -35,6 +37,16 @@ class Shift(NamedTuple):
     """The sd of w."""
     offset: float
     """The typical w, which is harmless."""
+
+
+class Weights(NamedTuple):
+    """What makes some solves a sample of a posterior."""
+
+    values: Array
+    chanced: Array
+    """The share of each one's part in an estimate that was left to chance."""
+    worth: float
+    """As many plain draws would leave as little of the posterior untested."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,32 +83,37 @@ class Quantities:
         places = (np.arange(count) + rng.random(count)) / count * edges[-1]
         return self._order[np.searchsorted(edges, places)]
 
-    def shift(self, rows: Indices, w: Array, said: Array, true: Array, risk: float) -> Shift:
+    def weights(self, rows: Indices) -> Weights:
+        """Of draws that were chosen together."""
+        chances = self.chances[rows]
+        # A draw that fills several strata is sure of all but the two at its ends.
+        chanced = np.minimum(1 / (2 * len(rows) * chances), 1)
+        return Weights(1 / (len(self.chances) * chances), chanced, len(rows))
+
+    def changes(self, w: Array, said: Array, true: Array) -> Array:
+        """Of each mean, sd and undefined share, where w is known at all draws."""
+        return self._terms(np.ones(len(w)), w, said, true).mean(axis=1)
+
+    def shift(self, chosen: Weights, w: Array, said: Array, true: Array, risk: float) -> Shift:
         """From the chosen draws' quantities, by the surrogate and by the solver.
 
         The bound fails with probability `risk`, for all quantities together.
         """
         from scipy.special import stdtrit
 
-        count, weights = len(rows), 1 / self.chances[rows]
-        weights /= weights.mean()
-        if not np.isfinite(w.max()):
+        count, weights = len(w), chosen.values / chosen.values.mean()
+        finite = np.isfinite(w) & (weights > _WEIGHTLESS)
+        if not (finite.any() and np.isfinite(w.max())):
             return Shift(math.inf, math.inf, math.inf, 0.0)
-        ratios: Array = np.exp(w - np.max(w))
-        ratios = ratios / np.mean(weights * ratios)
-        after = np.where(ratios[:, None] > 0, self._moments(true), 0)
-        terms = weights[:, None] * (ratios[:, None] * after - self._moments(said))
+        terms = self._terms(weights, w, said, true)
         estimates = terms.mean(axis=1)
-        # A draw that fills several strata is sure of all but the two at its ends.
-        chanced = np.minimum(1 / (2 * count * self.chances[rows]), 1)
-        squares = chanced @ (terms - estimates[:, None]) ** 2
+        squares = chosen.chanced @ (terms - estimates[:, None]) ** 2
         sizes, errors = abs(estimates), np.sqrt(squares / (count * (count - 1)))
         tests = 2 * max(int(np.count_nonzero(errors)), 1)
-        margins = -stdtrit(count - 1, risk / tests) * errors
-        means, variances, shares = sizes + np.hypot(margins, UNSEEN / count)
+        margins = -stdtrit(max(chosen.worth - 1, 1), risk / tests) * errors
+        means, variances, shares = sizes + np.hypot(margins, UNSEEN / chosen.worth)
         # The variance is the second moment less the square of the mean.
         sds = np.maximum(1 - np.sqrt(np.maximum(1 - 2 * variances - means**2, 0)), variances)
-        finite = np.isfinite(w)
         offset = float(np.median(w[finite]))
         deviations = np.clip(w[finite] - offset, -1e3, 1e3)
         spread = np.sqrt(np.cov(deviations, aweights=weights[finite], ddof=0))
@@ -107,6 +124,14 @@ class Quantities:
         """From w at all draws: the sd of an even w that would give as large a standard error."""
         weighted = w**2 / (len(w) * self.chances) @ self._moments(draws) ** 2
         return float(np.sqrt(max(weighted.max() / len(w), np.mean(w**2))))
+
+    def _terms(self, weights: Array, w: Array, said: Array, true: Array) -> Array:
+        """Each draw's part in each shift."""
+        logs = w + np.log(weights)
+        shares = np.exp(logs - logs.max())[:, None]
+        after = np.where(shares > 0, self._moments(true), 0)
+        terms: Array = shares / shares.mean() * after - weights[:, None] * self._moments(said)
+        return terms
 
     def _moments(self, values: Array) -> Array:
         """Functions whose means are the shifts of each mean, each sd and each undefined share."""

@@ -123,9 +123,9 @@ class SolverTarget(Target):
         z[:, : values.shape[1]] = np.clip(self.problem.prior.encode(values), -_FAR, _FAR)
         return self.given(z, outputs)
 
-    def outputs_at(self, values: Array) -> Array:
-        """The outputs at rows of parameter values, solving only those that are new."""
-        if new := [row for row in values if row.tobytes() not in self._history]:
+    def outputs_at(self, values: Array, solve: bool = True) -> Array:
+        """The outputs at rows of parameter values. New ones are solved, or else are NaN."""
+        if solve and (new := [row for row in values if row.tobytes() not in self._history]):
             self._outcomes(np.stack(new), fields=False, inside=False)
         nothing = np.full(len(self.outputs), np.nan)
         return np.stack([self._history.get(row.tobytes(), nothing) for row in values])
@@ -156,9 +156,18 @@ class SolverTarget(Target):
         prior, keys = self.problem.prior, store.remembered(run_name, store.keys)
         for point, run in filter(None, (self.runner.stored(key) for key in keys)):
             if all(prior.marginals[name].allows(value) for name, value in point.items()):
-                self._remember(side_by_side(point, prior.names), run)
+                self._remember(side_by_side(point, prior.names), run.outputs)
         if self.solved:
             progress.say(f"The store holds {self.solved:,} earlier solves within the prior.")
+
+    def adopt(self, values: Array, outputs: Array) -> None:
+        """Remember earlier solves: the parameters' values side by side, and all outputs."""
+        prior = self.problem.prior
+        for row, own in zip(values, outputs, strict=True):
+            if all(
+                prior.marginals[name].allows(x[0]) for name, x in prior.by_name(row[None]).items()
+            ):
+                self._remember(row, own)
 
     def likely_to_work(self, z: Array) -> Mask:
         """Whether the nearest run to each point has worked. Nothing can be learnt elsewhere."""
@@ -205,12 +214,24 @@ class SolverTarget(Target):
         )
         for row, outcome in zip(values, outcomes, strict=True):
             if isinstance(outcome, Run):
-                self._remember(row[: self.problem.prior.dimension], outcome)
+                self._remember(row[: self.problem.prior.dimension], outcome.outputs)
+        self._announce_cost()
         return outcomes
 
-    def _remember(self, values: Array, run: Run) -> None:
+    def _announce_cost(self) -> None:
+        budget, dispatcher = self.budget, self.runner.dispatcher
+        if dispatcher.pace.count and (total := budget.revised_forecast()):
+            workers = min(dispatcher.workers, budget.batch or dispatcher.workers)
+            seconds = (total - budget.full_solves) * dispatcher.pace.mean / workers
+            each, rest = map(progress.duration, (dispatcher.pace.mean, seconds))
+            progress.say(
+                f"Expect roughly {total:,} solves in all. At {each} each, and {workers} at a time, "
+                f"the rest take {rest}."
+            )
+
+    def _remember(self, values: Array, outputs: Array) -> None:
         if self.solved < _MOST_REMEMBERED:
-            self._history[values.tobytes()] = run.outputs
+            self._history[values.tobytes()] = outputs
 
     def log_density(self, z: Tensor) -> Tensor:
         values, log_prior = self.problem.unknowns.decode(z)

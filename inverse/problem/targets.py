@@ -2,7 +2,8 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from forward.engine import Tensor, tf
 from forward.functions import Moments, Scaled, error_variance
 from forward.names import positions
 from inverse.problem.budget import Budget
+from inverse.problem.feasible import Feasible
 from inverse.problem.points import Points
 from inverse.problem.problem import Problem
+from surrogates.emulator.model import Emulator
 from surrogates.protocol import Program, Surrogate
 
 _MOST_CHAINS, _ESS_PER_CHAIN = 16_384, 10
@@ -58,6 +61,10 @@ class Target(ABC):
     @abstractmethod
     def log_density(self, z: Tensor) -> Tensor:
         """Tensor code: the unnormalised log-density. Callers `charge_gradients` for it."""
+
+    def held_out(self, z: Array) -> Points:
+        """As `evaluate`, but without what has been learnt from a solve at each point itself."""
+        return self.evaluate(z)
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Tensor code whose first argument is `log_density`, as a program of its other ones."""
@@ -167,13 +174,56 @@ class TensorTarget(Target):
         return tf.gather(tensor, np.array(self.observed), axis=1)
 
 
-class EmulatorTarget(TensorTarget):
+class InterpretedTarget(TensorTarget):
+    """For a surrogate that is soon replaced, so that only its gradients are worth compiling."""
+
+    @np.errstate(all="ignore")
+    def evaluate(self, z: Array) -> Points:
+        # In blocks that stay in the processor's cache.
+        parts = np.array_split(z, len(z) // 513 + 1)
+        arrays = self.problem.readings, self._program.arrays
+        with engine.interpreted():
+            return Points.join([Points(part, *self._fields(arrays, part)) for part in parts])
+
+
+class EmulatorTarget(InterpretedTarget):
     """The posterior through an emulator, which has mass only where the emulator knows something.
 
     Elsewhere a large variance would excuse any misfit, over far more room than the posterior fills.
-    Mass that reaches the edge of what is known draws solves there, and the edge moves on. An
-    emulator is soon replaced, so only its gradients are compiled.
+    Mass that reaches the edge of what is known draws solves there, and the edge moves on.
+
+    Args:
+        feasible: where the solver works, if parameters at which it fails are impossible.
     """
+
+    surrogate: Emulator
+
+    def __init__(
+        self, problem: Problem, emulator: Emulator, feasible: Feasible | None = None
+    ) -> None:
+        super().__init__(problem, emulator)
+        self.feasible = feasible
+
+    def with_outputs(self, z: Array, outputs: Array) -> Points:
+        """The points at which the outputs are taken as exact, wherever the solver works."""
+        points = self.given(z, outputs)
+        chances = self.feasible.log_chance(z, np) if self.feasible else 0
+        return replace(points, log_likelihood=points.log_likelihood + chances)
+
+    @np.errstate(all="ignore")
+    def held_out(self, z: Array) -> Points:
+        points = self.given(
+            z, self.surrogate.held_out(self.problem.parameters(self.problem.decode(z)[0]))
+        )
+        chances = self.feasible.held_out(z) if self.feasible else 0
+        return replace(points, log_likelihood=points.log_likelihood + chances)
+
+    def alternatives(
+        self, points: Points, count: int, rng: np.random.Generator
+    ) -> Iterator[Points]:
+        """The same points through other functions that fit the runs as well."""
+        for outputs in self.surrogate.draws(self.problem.parameters(points.values), count, rng):
+            yield self.with_outputs(points.z, outputs)
 
     def _fields(self, arrays: Any, z: Tensor) -> tuple[Tensor, ...]:
         values, log_prior, log_likelihood, mean, error = super()._fields(arrays, z)
@@ -184,12 +234,6 @@ class EmulatorTarget(TensorTarget):
         )
         sds = tf.sqrt(2 * tf.maximum(exact - erring, np.float64(1e-30)))
         penalty = _STEEPNESS * tf.maximum(sds - _MOST_ERROR, np.float64(0)) ** 2
+        if self.feasible:
+            penalty -= self.feasible.log_chance(z, tf)
         return values, log_prior, log_likelihood - penalty, mean, error
-
-    @np.errstate(all="ignore")
-    def evaluate(self, z: Array) -> Points:
-        # In blocks that stay in the processor's cache.
-        parts = np.array_split(z, len(z) // 513 + 1)
-        arrays = self.problem.readings, self._program.arrays
-        with engine.interpreted():
-            return Points.join([Points(part, *self._fields(arrays, part)) for part in parts])

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from forward.arrays import Array
+from inverse.problem.targets import EmulatorTarget
 from inverse.workflow.run import Run
 
 if TYPE_CHECKING:
@@ -30,6 +31,17 @@ def diagnostics(run: Run) -> "Dataset":
     if (ratios := _error_over_noise(run)) is not None:
         variables["surrogate_error"] = "output", ratios
     return Dataset(variables, {"stage": stages, "output": list(run.study.problem.observed)})
+
+
+def roughness(run: Run) -> dict[str, float]:
+    """For ``attrs``: the solver's own scatter over the noise, at its largest."""
+    draws = run.study.draws
+    if draws is None or not isinstance(target := draws.target, EmulatorTarget):
+        return {}
+    points = draws.points[:: len(draws.points) // 64 + 1]
+    noise = run.study.problem.noise_sd(points.values, points.outputs[:, target.observed])
+    ratios = target.surrogate.roughness[target.observed] / np.median(noise, axis=0)
+    return {"roughness": float(ratios.max())}
 
 
 def _error_over_noise(run: Run) -> Array | None:

@@ -31,6 +31,10 @@ class NotConverged(RuntimeError):
         self.result = result
 
 
+class ApproximateWarning(UserWarning):
+    """The budget ended first. The draws are within ``audit_bound`` of the solver's posterior."""
+
+
 class MisfitWarning(UserWarning):
     """No parameter values that the prior allows explain the data within their noise."""
 
@@ -72,7 +76,9 @@ def build_result(
             cautions.never_wet(problem, draws),
             cautions.uninformed(problem, draws),
             cautions.undefined(predictions),
-            cautions.constant(predictions) if attrs["verdict"] == "audited" else "",
+            cautions.constant(predictions)
+            if attrs["verdict"] in ("audited", "approximate")
+            else "",
         ]
         attrs["cautions"] = " ".join(filter(None, found))
     return _as_tree(problem, groups, attrs)

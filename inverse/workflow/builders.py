@@ -3,17 +3,21 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
+from forward import progress
 from forward.model import Model
 from inverse.workflow.learning.emulation import Emulation
 from inverse.workflow.learning.jacobians import JacobianTraining
 from inverse.workflow.learning.learner import Learner
 from inverse.workflow.learning.refinement import Refinement
 from inverse.workflow.study import Study
+from surrogates.emulator.model import Emulator
 from surrogates.protocol import Surrogate
 from surrogates.reduced.greedy import greedy_basis
 from surrogates.reduced.model import ReducedModel
 
-_FIRST_BASIS = 12
+_FIRST_BASIS, _REPEATED = 12, 2
 
 
 class SurrogateBuilder(Protocol):
@@ -56,6 +60,31 @@ class Emulated:
 
 
 @dataclass(frozen=True)
+class Resumed:
+    """An earlier call's emulator, whose solves are used again if the solver still gives them."""
+
+    emulator: Emulator
+
+    def start(self, study: Study) -> Learner:
+        solver, (values, outputs) = study.solver, self.emulator.solves
+        rows = study.rng.choice(
+            len(values), int(min(_REPEATED, len(values), study.budget.left)), replace=False
+        )
+        columns = solver.columns(self.emulator.outputs)
+        changes = abs(solver.outputs_at(values[rows])[:, columns] - outputs[rows])
+        allowed = 5 * self.emulator.roughness + 1e-9 * abs(outputs[rows])
+        if len(columns) == len(solver.outputs) and (changes <= allowed)[~np.isnan(allowed)].all():
+            solver.adopt(values, outputs[:, np.argsort(columns)])
+            study.inherited = solver.solved
+        else:
+            progress.say("The solver is not the one that trained the emulator: training afresh.")
+        return Emulation(study)
+
+    def __str__(self) -> str:
+        return "the given emulator, trained further where the new posterior lies"
+
+
+@dataclass(frozen=True)
 class ReducedBasis:
     """For a model that exposes its operators.
 
@@ -70,7 +99,7 @@ class ReducedBasis:
         reduced: Any = greedy_basis(
             study.problem.model,
             study.problem.prior.bounds(),
-            size=int(min(_FIRST_BASIS, study.budget.left)),
+            size=int(min(_FIRST_BASIS, study.budget.left // 3 + 1)),
             seed=int(study.rng.integers(2**31)),
             store=study.solver.runner,
         )

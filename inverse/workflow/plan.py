@@ -1,5 +1,6 @@
 """The choice of method for a problem. It costs no solve, and draws no random number."""
 
+import math
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Literal, get_args
@@ -14,8 +15,16 @@ from inverse.problem.problem import Problem
 from inverse.problem.solver import keeps_jacobians
 from inverse.samplers.hmc import HMC
 from inverse.samplers.kernel import Sampler
-from inverse.workflow.builders import Emulated, Given, OnJacobians, ReducedBasis, SurrogateBuilder
+from inverse.workflow.builders import (
+    Emulated,
+    Given,
+    OnJacobians,
+    ReducedBasis,
+    Resumed,
+    SurrogateBuilder,
+)
 from inverse.workflow.study import Start
+from surrogates.emulator.model import Emulator
 from surrogates.protocol import Surrogate
 from surrogates.reduced.greedy import is_reducible
 
@@ -23,8 +32,12 @@ type Choice = Surrogate | Model | Literal["auto"] | None
 type Exact = bool | Literal["importance", "delayed_acceptance"]
 
 # The most unknowns that each method is chosen for.
-_MOST_REDUCED, _MOST_WITHOUT_JACOBIANS, _MOST_EMULATED = 16, 8, 100
-_MAX_ESS, _TOLERANCES = 1_000_000, (0.005, 1)
+_MOST_REDUCED, _MOST_WITHOUT_JACOBIANS = 16, 8
+# A black box's default budget, for each unknown and for two more.
+_SOLVES_PER_UNKNOWN = 300
+_MAX_ESS, _TOLERANCES, _MOST_PER_BATCH = 1_000_000, (0.005, 1), 1024
+FEWEST_ON_THE_MODEL = 10_000
+"""Sampling a solver itself takes this many solves or more."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,7 @@ class Plan:
     exact: Exact
     ess: float
     start: Start
+    batch: int | None = None
 
     def __str__(self) -> str:
         first, *others = self.surrogates
@@ -53,6 +67,8 @@ class Plan:
             lines.append(f"Check: {'an exact correction' if self.exact else check}.")
         if self.max_solves:
             lines.append(f"Budget: {self.max_solves:,} full solves.")
+        if self.batch:
+            lines.append(f"Rounds: {self.batch:,} solves at a time.")
         return "\n".join(lines)
 
 
@@ -66,9 +82,10 @@ def plan(
     ess: float = 1000,
     start: Start = "auto",
     max_solves: int | None = None,
+    batch: int | None = None,
 ) -> Plan:
     """What `sample` would do with these arguments. It costs no solve."""
-    _require_valid(surrogate, sampler, exact, tolerance, ess, max_solves)
+    _require_valid(surrogate, sampler, exact, tolerance, ess, max_solves, batch)
     require_known([start], get_args(Start.__value__), "start", given_in="sample")
     if not problem.has_solver:
         if exact or surrogate not in ("auto", None, problem.model):
@@ -77,7 +94,19 @@ def plan(
                 "Put the solver in the Problem, and pass the surrogate as surrogate=."
             )
         surrogate = None
-    return Plan(_surrogates(problem, surrogate), sampler, tolerance, max_solves, exact, ess, start)
+    if max_solves is None and not exact and surrogate is not None and _is_black_box(problem):
+        max_solves = _SOLVES_PER_UNKNOWN * (problem.prior.dimension + 2)
+    surrogates = _surrogates(problem, surrogate)
+    if surrogates[0] is not None and not isinstance(problem.model, Surrogate):
+        affordable = (max_solves or math.inf) >= FEWEST_ON_THE_MODEL
+        surrogates = surrogates if affordable else tuple(filter(None, surrogates))
+    return Plan(surrogates, sampler, tolerance, max_solves, exact, ess, start, batch)
+
+
+def _is_black_box(problem: Problem) -> bool:
+    """Whether it offers nothing but its outputs."""
+    open_kinds = Surrogate | Differentiable | Burgers
+    return not (isinstance(problem.model, open_kinds) or _is_reducible(problem))
 
 
 def _surrogates(problem: Problem, choice: Choice) -> tuple[SurrogateBuilder | None, ...]:
@@ -87,6 +116,8 @@ def _surrogates(problem: Problem, choice: Choice) -> tuple[SurrogateBuilder | No
     last = (None,) if isinstance(model, Surrogate) else _regressions(problem)
     if isinstance(choice, Surrogate | Model):
         problem.require_fits(given := on_weights(choice, problem.fields))
+        if isinstance(given, Emulator):
+            return (Resumed(given), None)
         return (Given(given) if isinstance(given, Surrogate) else Emulated(given), *last)
     if isinstance(model, Burgers):
         return (ReducedBasis(emulated=True), *last)
@@ -97,7 +128,7 @@ def _regressions(problem: Problem) -> tuple[SurrogateBuilder | None, ...]:
     size = problem.prior.dimension
     if isinstance(problem.model, Differentiable) and size > _MOST_WITHOUT_JACOBIANS:
         return (OnJacobians(), None) if keeps_jacobians(problem) else (None,)
-    return (Emulated(), None) if size <= _MOST_EMULATED else (None,)
+    return (Emulated(), None)
 
 
 def _is_reducible(problem: Problem) -> bool:
@@ -115,6 +146,7 @@ def _require_valid(
     tolerance: float,
     ess: float,
     max_solves: object,
+    batch: object,
 ) -> None:
     if not (isinstance(surrogate, Surrogate | Model) or surrogate in ("auto", None)):
         raise TypeError(
@@ -133,5 +165,8 @@ def _require_valid(
         )
     if not (isinstance(ess, Real) and 0 < ess <= _MAX_ESS):
         raise ValueError(f"ess is {ess!r}; expected a positive number up to {_MAX_ESS:,}.")
-    if max_solves is not None and not (isinstance(max_solves, Integral) and int(max_solves) > 0):
-        raise ValueError(f"max_solves is {max_solves!r}; expected a positive integer or None.")
+    for name, count in (("max_solves", max_solves), ("batch", batch)):
+        if count is not None and not (isinstance(count, Integral) and int(count) > 0):
+            raise ValueError(f"{name} is {count!r}; expected a positive integer or None.")
+    if isinstance(batch, Integral) and int(batch) > _MOST_PER_BATCH:
+        raise ValueError(f"batch is {batch:,}; no emulator can use more than {_MOST_PER_BATCH:,}.")

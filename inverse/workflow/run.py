@@ -1,5 +1,7 @@
 """Carrying out a plan: search, learn, sample, audit, and correct where that is the cheaper way."""
 
+import itertools
+import math
 from dataclasses import replace
 from typing import Any, Self
 
@@ -7,7 +9,7 @@ import numpy as np
 
 from forward import engine, progress
 from inverse.checks import certified, probes
-from inverse.checks.audit import Audit, Auditor, risks
+from inverse.checks.audit import Audit
 from inverse.checks.correction import CORRECTIONS
 from inverse.checks.costs import Costs
 from inverse.checks.unverified import require_plausible
@@ -21,16 +23,17 @@ from inverse.samplers.ensemble import Emcee
 from inverse.samplers.hmc import HMC
 from inverse.samplers.pcn import PCN
 from inverse.samplers.tempering import Population
-from inverse.workflow.builders import Emulated
+from inverse.workflow.builders import Emulated, Resumed
 from inverse.workflow.learning.learner import Learner
-from inverse.workflow.plan import Plan
-from inverse.workflow.search.noise import with_best_noise
+from inverse.workflow.plan import FEWEST_ON_THE_MODEL, Plan
 from inverse.workflow.search.modes import Modes
 from inverse.workflow.study import Study, Unsearched
 from surrogates.protocol import Surrogate
 
 _MOST_AUDITS = 6
-_MOST_WITNESSES = 4096
+# Up to this many unknowns, a new emulator costs less than correcting a surrogate that has failed.
+_MOST_REEMULATED = 20
+_MOST_APPROXIMATE = 1.0
 # These give the sd of w to an eighth.
 _TO_JUDGE_A_CORRECTION = 32
 
@@ -49,7 +52,7 @@ class Run:
         self.study = Study(solver, costs, plan.start, rng)
         self.notes: dict[str, Any] = {"surrogate": "", "correction": ""}
         self.audit: Audit | None = None
-        self.reason, self._risks = "", risks()
+        self.reason = ""
         plan.sampler.kernel(solver)  # refuses bad settings before the first solve
 
     def finished(self) -> Self:
@@ -62,45 +65,88 @@ class Run:
 
     def _verdict(self) -> str:
         progress.say(str(self.plan))
-        for builder in filter(None, self.plan.surrogates):
+        study, builders = self.study, [*filter(None, self.plan.surrogates)]
+        if builders:
+            size, exact = study.problem.prior.dimension, study.costs.exact
+            study.budget.expect(study.costs.usual(size) + exact * study.costs.correction(0))
+        for builder, following in itertools.zip_longest(builders, builders[1:]):
+            emulates = isinstance(following, Emulated) and not self.plan.exact
+            study.may_correct = not emulates or study.problem.prior.dimension > _MOST_REEMULATED
             try:
-                return self._through(builder.start(self.study))
+                return self._through(builder.start(study), followed=following is not None)
             except (OutOfSolves, Unsearched):
                 raise
             except (Stalled, FloatingPointError, np.linalg.LinAlgError) as reason:
                 # What stops the chains on an accurate emulator would stop them on the solver.
-                if isinstance(reason, Unmixed) and isinstance(builder, Emulated):
+                if isinstance(reason, Unmixed) and isinstance(builder, Emulated | Resumed):
                     raise
+                if not following and None not in self.plan.surrogates:
+                    raise Stalled(f"the surrogate has failed: {reason} {self._remedy}") from None
                 progress.say(f"Dropping the surrogate: {reason}")
-                self.study.costs = replace(self.study.costs, exact=bool(self.plan.exact))
+                study.costs = replace(study.costs, exact=bool(self.plan.exact))
         return self._model_itself()
 
-    def _through(self, learner: Learner) -> str:
+    @property
+    def _remedy(self) -> str:
+        return f"Raise max_solves above {self.study.budget.limit:,}."
+
+    def _through(self, learner: Learner, followed: bool) -> str:
         """Sample and audit, and improve the surrogate while that pays."""
-        study, solver = self.study, self.solver
+        study, budget = self.study, self.study.budget
         self.notes["surrogate"] = learner.name
         for tries_left in reversed(range(_MOST_AUDITS)):
             target = learner.ready()
             population, chains, draws = self._sampled(target, modes := learner.modes(target))
-            study.require_searched(study.modes)  # only now, so that there are draws to show
-            if not study.modes and (modes.unfinished or not self._holds(population, target, draws)):
+            # Only now, so that there are draws to show.
+            study.require_searched(study.modes, strictly=False)
+            if not study.modes and (modes.hasty or not self._holds(population, target, draws)):
                 progress.say("The surrogate cannot be trusted to show all modes.")
-                study.require_searched(study.search())
-            self.audit = audit = self._audited(learner, chains, draws.points)
-            if solver.problem.failure_means_zero and solver.failed:
-                study.require_exact()  # no surrogate knows where the solver fails
-            if self._suffices(audit) or not tries_left or not learner.learn(audit):
+                study.require_searched(study.search(), strictly=False)
+            audit = self._audited(learner, chains, draws.points)
+            if self._suffices(audit) or not (tries_left and budget.left and learner.learn(audit)):
                 break
         if study.costs.exact or not audit.passed:
-            return self._corrected(chains, audit)
+            if study.can_correct(audit):
+                try:
+                    return self._corrected(chains, audit)
+                except OutOfSolves:
+                    study.keep(draws)
+            elif followed and study.spare_solves > study.costs.usual(study.problem.prior.dimension):
+                raise Stalled("it fails its audit.")
+            elif budget.left >= FEWEST_ON_THE_MODEL:
+                raise Stalled("it misplaces posterior mass, which no correction can mend.")
+            if not audit.passed and audit.correctable and budget.left < FEWEST_ON_THE_MODEL:
+                audit = self._noted(target, draws.points, (audit.worth + budget.left, 0))
+        self._certify(target, draws)
+        return self._by_the_bound(audit)
+
+    def _by_the_bound(self, audit: Audit) -> str:
+        """The verdict of a surrogate's own draws."""
+        study, hasty = self.study, self.study.modes and self.study.modes.hasty
+        if audit.passed and not (self.plan.exact or hasty):
+            return "audited"
+        if not audit.bound <= _MOST_APPROXIMATE:
+            raise OutOfSolves(
+                f"after {study.budget.full_solves:,} full solves, not even 1 sd can be vouched "
+                f"for. {self._remedy}"
+            )
+        more = study.costs.correction(audit.shift.spread) if self.plan.exact else audit.more_solves
+        self.notes["more_solves"] = math.ceil(
+            more + bool(hasty) * study.budget.solves["search"] / 2
+        )
+        if hasty:
+            self.notes["cautions"] = "The search for modes was cut short, and may have missed one."
+        return "approximate"
+
+    def _certify(self, target: Target, draws: Draws) -> None:
         if (bounds := certified.error_bound(target, draws.points)) is not None:
-            study.keep(replace(draws, stats=draws.stats | {"log_likelihood_error_bound": bounds}))
+            stats = draws.stats | {"log_likelihood_error_bound": bounds}
+            self.study.keep(replace(draws, stats=stats))
             self.notes["certified_bound"] = float(bounds.max())
             progress.say(
                 f"Certified: the log-likelihood is off by at most {np.median(bounds):.2g} at half "
                 f"of the draws, and {bounds.max():.3g} at any."
             )
-        return "audited"
 
     def _holds(self, population: Population, target: Target, draws: Draws) -> bool:
         self.study.budget.enter("audit")
@@ -113,31 +159,32 @@ class Run:
         return audit.passed or (costs.exact and audit.correctable and extra < costs.ess / 4)
 
     def _audited(self, learner: Learner, chains: Chains, posterior: Points) -> Audit:
-        study, solver, target, costs = self.study, self.solver, chains.target, self.study.costs
+        study, target, costs = self.study, chains.target, self.study.costs
         study.budget.enter("audit")
-        z = probes.at_cliffs(target, chains.mixture, posterior, self.rng)
-        if not isinstance(target, EmulatorTarget):  # which was trained at its rim
-            z = np.vstack([z, probes.at_the_rim(posterior, self.rng)])
+        if isinstance(target, EmulatorTarget):  # which was probed and tested as it learnt
+            count = _TO_JUDGE_A_CORRECTION if costs.exact else 0
+            return self._noted(target, posterior, (count, 2 * costs.audit(0) * (not costs.exact)))
+        cliffs = probes.at_cliffs(target, chains.mixture, posterior, self.rng)
+        z = np.vstack([cliffs, probes.at_the_rim(posterior, self.rng)])
         if len(z := z[: int(min(len(z), max(study.budget.left - costs.audit(0), 0)))]):
-            solver.evaluate(z)
-        others = with_best_noise(solver, solver.known()[-_MOST_WITNESSES:], within=posterior)
-        modes = study.modes.weighty if study.modes else solver.no_points()
-        if costs.worth_auditing(learner.spread):
-            expected = costs.audit(learner.spread)
-            most = min(2 * expected + learner.retraining_solves, costs.correction(0) / 2)
-            draws = max(costs.audit(0), expected // 2), most
-        else:
-            draws = _TO_JUDGE_A_CORRECTION, 0
-        auditor = Auditor(solver, costs, self._risks, self.rng)
-        audit = auditor(target, posterior, others, modes, draws)
+            self.solver.evaluate(z)
+        if not costs.worth_auditing(learner.spread):
+            return self._noted(target, posterior, (_TO_JUDGE_A_CORRECTION, 0))
+        expected = costs.audit(learner.spread)
+        size = study.problem.prior.dimension
+        otherwise = costs.correction(0) / 2 if study.may_correct else costs.usual(size)
+        most = min(2 * expected + learner.retraining_solves, otherwise)
+        return self._noted(target, posterior, (max(costs.audit(0), expected // 2), most))
+
+    def _noted(self, target: Target, posterior: Points, draws: tuple[float, float]) -> Audit:
+        self.audit = audit = self.study.auditor(target, posterior, self.study.weighty_modes, draws)
         progress.say(str(audit))
         self.notes |= {"audits": self.notes.get("audits", 0) + 1, "audit_bound": audit.bound}
         return audit
 
     def _corrected(self, chains: Chains, audit: Audit) -> str:
         """Exact draws by the first correction that works."""
-        if not audit.correctable:
-            raise Stalled("it misplaces posterior mass, which no correction can mend.")
+        self.study.budget.expect(self.study.costs.correction(audit.shift.spread))
         self.study.budget.enter("correction")
         for name in sorted(CORRECTIONS, key=lambda name: name != self.plan.exact):
             method = CORRECTIONS[name]
@@ -166,7 +213,8 @@ class Run:
             if not problem.has_solver:
                 require_plausible(draws)
             return "exact" if problem.has_solver else "unverified"
-        progress.say("Sampling the model itself takes 10,000 solves or more.")
+        progress.say(f"Sampling the model itself takes {FEWEST_ON_THE_MODEL:,} solves or more.")
+        study.budget.expected = 0
         study.require_searched(modes := study.search())
         if isinstance(self.sampler, HMC) and not self.solver.differentiable:
             self._without_gradients("The model has no gradients")

@@ -1,16 +1,14 @@
 """What the steps of one run share: the solver, the modes found on it, and the best draws so far."""
 
 import contextlib
-import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from forward import progress
 from forward.arrays import Array
+from inverse.checks.audit import Audit, Auditor
 from inverse.checks.costs import Costs
-from inverse.checks.probes import MOST_AT_CLIFFS
 from inverse.problem.budget import Stalled
 from inverse.problem.points import Points, spread_out
 from inverse.problem.solver import SolverTarget
@@ -26,9 +24,11 @@ type Start = Literal["auto", "tempering", "laplace"]
 # With more unknowns, tempering takes dozens of stages of dozens of moves, and finds no mode that
 # the search has not. Where each move is a solve and adjoints offer a shorter way, fewer will do.
 _MOST_TEMPERED, _MOST_TEMPERED_WITH_ADJOINTS = 16, 8
-_PARTICLES, _PARTICLES_ON_A_SOLVER = 512, 128
+_PARTICLES, _MOST_PARTICLES, _PARTICLES_ON_A_SOLVER = 512, 2048, 128
 # Solves per unknown, and for two more. Dozens of fringes in two unknowns take 750.
 _MOST_SEARCHED = 1000
+# What a search leaves of a budget: at the least, and beside the audit's solves if it can.
+_FOR_A_BOUND, _TO_TRAIN = 10, 9
 
 
 class Unsearched(Stalled):
@@ -42,6 +42,7 @@ class Study:
     Attributes:
         modes: the solver's, once it has been searched.
         draws: the best so far, which is all that a run without a verdict has to show.
+        may_correct: false while a later surrogate of the plan is the cheaper way to a verdict.
         inherited: how many solves a store held from other runs.
     """
 
@@ -51,17 +52,31 @@ class Study:
     rng: np.random.Generator
     modes: Modes | None = None
     draws: Draws | None = None
+    may_correct: bool = True
 
     def __post_init__(self) -> None:
         self.problem, self.budget = self.solver.problem, self.solver.budget
         self.inherited = self.solver.solved
-        audit = min(self.costs.audit(0) + MOST_AT_CLIFFS, self.budget.limit / 3)
-        self._reserved = audit + self.costs.correction(0) * self.costs.exact
+        self.auditor = Auditor(self.solver, self.costs.tolerance, self.rng)
+        if self.budget.left < self.costs.correction(0):
+            self.costs = replace(self.costs, exact=False)  # the audit's bound is the best to be had
+        self._for_the_audit = min(self.costs.audit(0) + _TO_TRAIN, self.budget.limit / 3)
 
     @property
     def spare_solves(self) -> float:
         """Those that may be spent with enough left for a verdict."""
-        return self.budget.left - self._reserved
+        return self.budget.left - self._for_the_audit - self.costs.correction(0) * self.costs.exact
+
+    @property
+    def weighty_modes(self) -> Points:
+        """The solver's, if it has been searched."""
+        return self.modes.weighty if self.modes else self.solver.no_points()
+
+    def can_correct(self, audit: Audit) -> bool:
+        """Whether a correction could end in the verdict `exact` with the solves that are left."""
+        affordable = self.costs.correction(audit.shift.spread) <= self.budget.left
+        hasty = self.modes and self.modes.hasty
+        return self.may_correct and audit.correctable and affordable and not hasty
 
     def keep(self, draws: Draws) -> None:
         self.draws = draws
@@ -74,20 +89,18 @@ class Study:
         """The solver's modes. Without them there is no verdict, so they come first in a budget."""
         if self.modes is None:
             self.budget.enter("search")
-            most = min(self._most_searched, self.budget.left)
+            left = self.budget.left
+            most = min(self._most_searched, left - min(_FOR_A_BOUND, left // 3))
             try:
-                self.modes = search(self.solver, most, self.rng)
+                self.modes = search(self.solver, most, self.rng, left - self._for_the_audit)
             except Stalled as reason:
                 raise Unsearched(f"{reason} {self._remedy}") from None
-            self._announce()
         return self.modes
 
-    def require_searched(self, modes: Modes | None) -> None:
+    def require_searched(self, modes: Modes | None, *, strictly: bool = True) -> None:
         """No verdict can stand while a mode may have been missed."""
-        if modes and modes.unfinished:
-            raise Unsearched(
-                f"the search for modes is unfinished: {modes.unfinished} {self._remedy}"
-            )
+        if modes and (lacking := modes.unfinished or modes.hasty * strictly):
+            raise Unsearched(f"the search for modes is unfinished: {lacking} {self._remedy}")
 
     @property
     def _remedy(self) -> str:
@@ -107,12 +120,12 @@ class Study:
                 found = Modes.near(starts, self.solver, self.spare_solves / 2)
                 self.modes = self.modes.joined(found)
 
-    def explore(self, target: Target, modes: Modes | None) -> Points:
+    def explore(self, target: Target, modes: Modes | None, fewest: int = 0) -> Points:
         """Rough draws of a cheap target, for choosing where to solve."""
         near = modes is not None and self.starts_at_modes()
         if modes and near:
             modes = Modes.near(modes.points.z, target)
-        size = max(_PARTICLES, 16 * self.problem.unknowns.dimension)
+        size = max(_PARTICLES, min(16 * self.problem.unknowns.dimension, _MOST_PARTICLES), fewest)
         population = temper(
             target, self.rng, 1, size, modes.mixture if modes else None, from_modes=near
         )
@@ -143,14 +156,3 @@ class Study:
     @property
     def _most_searched(self) -> int:
         return _MOST_SEARCHED * (self.problem.prior.dimension + 2)
-
-    def _announce(self) -> None:
-        dispatcher, size = self.solver.runner.dispatcher, self.problem.prior.dimension
-        solves = min(size**2 + 2 * size + 6 + self.costs.verdict(0), self.budget.left)
-        if dispatcher.pace.count and math.isfinite(solves):
-            seconds = solves * dispatcher.pace.mean / dispatcher.workers
-            progress.say(
-                f"A solve takes {progress.duration(dispatcher.pace.mean)}. Expect roughly "
-                f"{solves:,.0f} more through a surrogate: {progress.duration(seconds)}, "
-                f"with {dispatcher.workers} at a time."
-            )

@@ -15,12 +15,12 @@ import numpy as np
 import forward
 import inverse
 from forward.running.runner import Runner
-from inverse.checks.audit import Auditor, risks
+from inverse.checks.audit import Auditor
 from inverse.checks.costs import Costs
 from inverse.checks.probes import at_the_rim
 from inverse.problem.budget import Budget
 from inverse.problem.solver import SolverTarget
-from inverse.problem.targets import EmulatorTarget
+from inverse.problem.targets import InterpretedTarget
 
 type Error = Callable[[np.ndarray], np.ndarray]
 """w at rows of parameters."""
@@ -102,12 +102,15 @@ def trial(kind: str, size: int, rng: np.random.Generator, truth_draws: int = 200
     flat = forward.from_tensor_function(
         lambda x: [0 * x[:, 0] + np.sqrt(2 * _CEILING)], ["x"], ["y"]
     )
-    solver, target = SolverTarget(problem, Budget(), Runner(model)), EmulatorTarget(problem, flat)
+    solver, target = (
+        SolverTarget(problem, Budget(), Runner(model)),
+        InterpretedTarget(problem, flat),
+    )
     posterior = target.evaluate(prior.encode(rng.standard_normal((4096, size))))
     costs, none = Costs(TOLERANCE, 1000, exact=False), solver.no_points()
-    rim = solver.evaluate(at_the_rim(posterior, rng))
+    solver.evaluate(at_the_rim(posterior, rng))
     draws = costs.audit(0), costs.correction(0) / 2
-    audit = Auditor(solver, costs, risks(), rng)(target, posterior, rim, none, draws)
+    audit = Auditor(solver, TOLERANCE, rng)(target, posterior, none, draws)
     shift = max(abs(mean).max(), abs(sd - 1).max())
     return Trial(shift, audit.bound, solver.budget.full_solves)
 

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 CASES = suite_cases.CASES | suite_more_cases.CASES
 REFERENCES = Path(__file__).with_name("suite_references.json")
-VERDICTS = ("audited", "exact")
+VERDICTS, BOUNDED = ("audited", "exact"), ("audited", "approximate")
 WRONG_MEAN, WRONG_SD = 0.2, 0.2
 STANDARD_ERRORS = 4
 RUNS_PER_WORKER = 20  # TensorFlow never frees a compiled program
@@ -52,7 +52,7 @@ class Row:
         mean_error: the worst against the reference, in its sds.
         sd_error: the same, as a share.
         shift: see `true_shift`.
-        exceeds: whether an audited run is further off than its `audit_bound`.
+        exceeds: whether an audited or approximate run is further off than its `audit_bound`.
     """
 
     name: str
@@ -192,7 +192,7 @@ def _judge(row: Row, case: Case, problem: inverse.Problem, result: "DataTree") -
     row.mean_error, row.sd_error = (float(each.max()) for each in errors.values())
     close = row.mean_error <= WRONG_MEAN and row.sd_error <= WRONG_SD + scatter
     row.wrong = row.verdict in VERDICTS and not close
-    if row.verdict == "audited" and row.audit_bound is not None:
+    if row.verdict in BOUNDED and row.audit_bound is not None:
         row.shift = true_shift(case, problem, result)
         beyond_chance = max(
             (error - STANDARD_ERRORS * az.mcse(compared, method=moment) / right["sd"]).max()
@@ -264,8 +264,7 @@ def summary(rows: Sequence[Row]) -> str:
         f"Runs: {len(rows)}",
         f"Wrong: {sum(row.wrong for row in rows)}",
         f"Without a verdict: {len(rows) - len(passed)}",
-        f"Audited runs beyond their bound: {sum(exceeds)} of {len(exceeds)}"
-        f" ({_shown(share, '.1%')})",
+        f"Runs beyond their bound: {sum(exceeds)} of {len(exceeds)} ({_shown(share, '.1%')})",
         f"Geometric mean of solves, over the runs with a verdict: {_shown(solves, '.0f')}",
         "",
         "| Case | Median solves | Worst mean (sds) | Worst sd | Median seconds | Verdicts |",
@@ -308,6 +307,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", choices=CASES, metavar="name", help="%(choices)s")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--max-solves", type=int)
+    parser.add_argument("--batch", type=int)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=300, help="the limit for one run")
     parser.add_argument("--out", type=Path, help="a file of JSON lines to add to and resume from")
@@ -319,7 +319,7 @@ def main() -> None:
     if given.references:
         write_references(names)
         return
-    options = {"max_solves": given.max_solves} if given.max_solves else {}
+    options = {name: value for name in ("max_solves", "batch") if (value := vars(given)[name])}
     runs = dict.fromkeys((name, seed) for seed in given.seeds for name in names)
     if given.out and given.out.exists():
         for row in (Row(**json.loads(line)) for line in given.out.read_text().splitlines()):

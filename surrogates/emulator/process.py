@@ -9,6 +9,7 @@ Values are in units of the measurement noise, so an error of one is the size tha
 """
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,17 +21,22 @@ from surrogates.kernels import Kernel, farthest_first
 
 NEGLIGIBLE = 1e-3
 """An error of this size moves no posterior, so nothing is fitted more closely."""
-MOST_RUNS = 1500
-"""The fit grows as the cube of the runs, and takes about a second here."""
+SAME = 1e-11
+"""Inputs that are closer differ by round-off."""
 _MOST_MODES, _MODES_FOR_SETTINGS = 256, 16
 _MOST_PER_PLATEAU, _FARTHEST = 25, 8.0
-_OFFSET, _SAME = 1e4, 1e-11
+_OFFSET = 1e4
 _DEGREE, _WEIGHTS = 4, [(1e-6, 1e8), (1e-9, 1e7), (1e-5, 1)]
 # The likelihood's cost grows as the cube of this.
 _ERROR_RANK = 4
 # Nuggets over the largest eigenvalue. Below 1e-14, round-off exceeds them.
 _NUGGETS = np.logspace(-14, 1, 16)
 _REFINEMENTS = np.logspace(-0.5, 0.5, 9), np.logspace(-0.06, 0.06, 5)
+
+
+def most_runs(inputs: int) -> int:
+    """The fit grows as the cube of the runs. To 1,500 it takes about a second."""
+    return max(1500, 3 * inputs)
 
 
 class TrainingSet(NamedTuple):
@@ -209,12 +215,14 @@ class Process:
         """
         runs = runs.without_strays().without_plateaus()
         size, inside = runs.inputs.shape[1], runs.nearest(1)
-        runs = runs.thinned(min(max(int(1.5 * len(inside)) + 80 + 6 * size, fewest), MOST_RUNS))
+        runs = runs.thinned(
+            min(max(int(1.5 * len(inside)) + 80 + 6 * size, fewest), most_runs(size))
+        )
         near, inside = runs.nearest(size + 6), runs.nearest(1)
         origin, centre = runs.inputs[inside].mean(axis=0), runs.values[inside].mean(axis=0)
         modes = _modes((runs.values - centre) / (1 + runs.distances[:, None]))
         runs = TrainingSet(runs.inputs - origin, (runs.values - centre) @ modes.T, runs.distances)
-        some = runs.thinned(min(2 * len(near) + 40, 100 + 8 * size, 400))
+        some = runs.thinned(min(max(min(2 * len(near) + 40, 100 + 8 * size), fewest // 3), 400))
         leading = some._replace(values=some.values[:, :_MODES_FOR_SETTINGS])
         settings = start if start and not tune else _most_likely(leading, smooth, start)
 
@@ -258,15 +266,30 @@ class Process:
         from scipy.spatial.distance import cdist
 
         gaps = cdist(inputs - self.origin, self.anchors)
-        is_anchor = gaps.min(axis=1, keepdims=True) < _SAME
+        is_anchor = gaps.min(axis=1, keepdims=True) < SAME
         return np.where(is_anchor, self.left_out[gaps.argmin(axis=1)], self(inputs, np)[0])
 
-    def error_covariance(self, inputs: Array) -> Array:
-        """Between the errors at these inputs, for the least certain mode."""
+    def neighbours(self, inputs: Array, count: int) -> Indices:
+        """The nearest anchors to each, in the kernel's lengths."""
+        return np.argsort(self.settings.stationary.squares(inputs - self.origin, self.anchors, np))[
+            :, :count
+        ]
+
+    def error_covariance(self, inputs: Array, mode: int = 0) -> Array:
+        """Between the errors at these inputs, along one column of `error_shape`."""
         inputs = inputs - self.origin
         seen = self.settings.covariance(inputs, self.anchors, np) @ self.vectors
-        explained = seen * self.precisions[:, 0] @ seen.T
-        return self.amplitudes[0] * (self.settings.covariance(inputs, inputs, np) - explained)
+        explained = seen * self.precisions[:, mode] @ seen.T
+        return self.amplitudes[mode] * (self.settings.covariance(inputs, inputs, np) - explained)
+
+    def errors(self, inputs: Array, count: int, rng: np.random.Generator) -> Iterator[Array]:
+        """Draws of the error in the values at all these inputs together."""
+        sizes = []
+        for mode in range(len(self.amplitudes)):
+            variances, shapes = np.linalg.eigh(self.error_covariance(inputs, mode))
+            roots = shapes * np.sqrt(np.maximum(variances, 0))
+            sizes.append(rng.standard_normal((count, len(inputs))) @ roots.T)
+        return (each @ self.error_shape.T for each in np.stack(sizes, axis=2))
 
 
 def _modes(values: Array) -> Array:

@@ -1,6 +1,6 @@
 """A regression of some outputs, in the transform and with the kernel that predict them best."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -151,6 +151,22 @@ class Regression:
         values = sum(means) + (self.barrier(inputs, xp) if self.barrier else 0)
         outputs, gains = self.transform.restored(values, xp)
         return outputs, xp.concat(sds, axis=1), gains
+
+    def held_out(self, inputs: Array) -> Array:
+        """The outputs, each without any run that was made there."""
+        return self._restored(inputs, [each.held_out(inputs) for each in self.processes])
+
+    def draws(self, inputs: Array, count: int, rng: np.random.Generator) -> Iterator[Array]:
+        """The outputs of functions that are drawn from the processes."""
+        means = [each(inputs, np)[0] for each in self.processes]
+        for errors in zip(
+            *(each.errors(inputs, count, rng) for each in self.processes), strict=True
+        ):
+            yield self._restored(inputs, [*means, *errors])
+
+    def _restored(self, inputs: Array, parts: list[Array]) -> Array:
+        values = sum(parts) + (self.barrier(inputs, np) if self.barrier else 0)
+        return self.transform.restored(values, np)[0]
 
 
 def _training_set(runs: Runs, transform: Transform) -> TrainingSet:

@@ -8,7 +8,7 @@ from scipy import stats
 import forward
 import inverse
 from forward.engine import tf
-from inverse.problem.targets import EmulatorTarget
+from inverse.problem.targets import InterpretedTarget
 from inverse.samplers import chains
 from inverse.samplers.convergence import is_degenerate
 from inverse.samplers.draws import Draws, Unmixed, by_group
@@ -21,7 +21,7 @@ CHAINS, STEPS = 64, 64
 def linear():
     case = LinearGaussian(size=4, count=6)
     model = case.tensor_model()
-    return case, EmulatorTarget(case.problem(model), model)
+    return case, InterpretedTarget(case.problem(model), model)
 
 
 def draws_of(linear, change):

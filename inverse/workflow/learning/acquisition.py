@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from forward.arrays import Array
-from inverse.problem.points import Points, output_spread
+from inverse.problem.points import Points, output_spread, spread_out
 from inverse.problem.solver import SolverTarget
 from inverse.samplers.mixture import Mixture
 from inverse.workflow.learning.fitting import Fit
 
-_POOL = 300
+_POOL, _UNSURE = 300, 0.5
 # Candidates reach this far beyond the draws, in sds and in log-density, as the audit's do.
 _RIM_INFLATION, _RIM_DEPTH = 1.3, 2.0
 
@@ -32,8 +32,8 @@ def acquire(
     pool = Points.join([posterior, around[around.log_density() > floor]])
     pool = pool[np.unique(pool.z[:, 0], return_index=True)[1]]
     pool = pool[level.likely_to_work(pool.z)]
-    if not len(pool):
-        return pool.z
+    if not (len(pool) and count):
+        return pool.z[:0]
     inputs = emulator.inputs.scaled(problem.parameters(pool.values), np)
     observed, *predicted = emulator.regressions
     # An error counts in units of each draw's own noise, or of a forecast's spread.
@@ -49,6 +49,13 @@ def acquire(
     scales = 1 / (1 + sds * np.exp(rarity / 4))
     covariance *= np.outer(scales, scales)
     return pool.z[_pivots(covariance, min(count, len(pool)))]
+
+
+def at_the_boundary(fit: Fit, count: int, rng: np.random.Generator) -> Array:
+    """Up to this many draws, of those at which the solver is as likely to fail as to work."""
+    z, feasible = fit.posterior.z, fit.target.feasible
+    unsure = z[abs(feasible.margin(z, np)) < _UNSURE] if feasible else z[:0]
+    return unsure[spread_out(unsure, count, rng)]
 
 
 def _pivots(covariance: Array, count: int) -> list[int]:

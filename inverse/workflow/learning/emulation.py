@@ -1,29 +1,41 @@
-"""The loop for black boxes: fit, sample, solve where the emulator is least certain, and repeat."""
+"""The loop for black boxes: fit, sample, solve, and repeat.
+
+While the emulator is poor, it solves where it is least certain. Once its posterior has settled, it
+solves random draws of that, which both test and teach it, until the audit passes.
+"""
 
 import math
+import os
 from collections import Counter
 
 import numpy as np
 
 from forward import progress
 from forward.arrays import Array
+from inverse.checks import probes
 from inverse.checks.audit import Audit
 from inverse.checks.costs import CORRECTABLE
+from inverse.checks.shift import UNSEEN
 from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import EmulatorTarget, Target, TensorTarget
-from inverse.workflow.learning.acquisition import acquire
+from inverse.samplers.mixture import Mixture
+from inverse.workflow.learning.acquisition import acquire, at_the_boundary
 from inverse.workflow.learning.fitting import Fit, Frame
 from inverse.workflow.learning.learner import implied_spread
 from inverse.workflow.search.modes import Modes
 from inverse.workflow.search.multistart import search
 from inverse.workflow.study import Study
-from surrogates.emulator.process import MOST_RUNS
+from surrogates.emulator.process import most_runs
 
 _FEWEST_PER_ROUND, _GROWTH = 6, 0.3
 # For the search, and again for training.
 _MOST_CHEAPER_RUNS = 800
-# Training has stalled if an audit finds more than this share of the last one's error.
-_STALLED = 0.7
+# Below this sd of w, a posterior changes so little that its draws can test the next ones.
+_SETTLED = float(os.environ.get("SETTLED", 0.6))
+# Beside each round's draws, this share is chosen for its variance, and as many probe for cliffs.
+_CHOSEN = float(os.environ.get("CHOSEN", 0.15))
+# The sampler's own draws give a slightly different bound, which should pass as well.
+_ROOM = 0.97
 
 
 class Emulation:
@@ -32,6 +44,8 @@ class Emulation:
     Args:
         cheaper: a model that the emulator follows, so that the solver teaches only the difference.
     """
+
+    retraining_solves = 0.0
 
     def __init__(
         self, study: Study, cheaper: SolverTarget | None = None, name: str = "Emulator"
@@ -42,96 +56,137 @@ class Emulation:
         self._fit: Fit | None = None
         # Each model's runs that were chosen for learning, as the search's were not.
         self._acquired: Counter[SolverTarget] = Counter()
+        self._size = study.problem.prior.dimension
         # All are sds of w. The roughness is the part that no training removes.
-        self.spread = self._roughness = self._audited_spread = math.inf
-        self._understated, self._stalled = 1.0, False
-
-    @property
-    def retraining_solves(self) -> float:
-        return math.inf if self._stalled else self._round_size(self._solver)
+        self.spread = self._smooth = self._roughness = math.inf
+        self._failed: Audit | None = None
 
     def modes(self, target: Target) -> Modes:
         return self._study.modes or self._modes
 
     def ready(self) -> TensorTarget:
         study = self._study
-        study.budget.enter("training")
         if self._cheaper and not self._acquired[self._solver]:
-            fit = self._train(self._cheaper)
-            # Draws of the prior show how the models differ where the cheaper one sees no mass.
-            count = study.problem.prior.dimension + 3
-            far = study.problem.unknowns.draw_coordinates(count, study.rng)
-            self._solve(self._solver, np.vstack([self._next(fit, self._cheaper, 2 * count), far]))
-        return self._train(self._solver).target
+            study.budget.enter("training")
+            self._start_from(self._cheaper)
+        while True:
+            study.budget.enter("training")
+            fit, before = self._refitted(self._solver), study.budget.full_solves
+            if study.budget.left and self._has_room:
+                self._round(fit)
+            if study.budget.full_solves == before:
+                return fit.target
+            self._acquired[self._solver] += study.budget.full_solves - before
+            if self._cheaper and self._acquired[self._cheaper] < _MOST_CHEAPER_RUNS:
+                self._teach_cheaper(fit, self._cheaper)
 
     def learn(self, audit: Audit) -> bool:
-        measured, costs = audit.shift.spread, self._study.costs
-        self._acquired[self._solver] += len(audit.solved)
-        self._stalled, self._audited_spread = measured > _STALLED * self._audited_spread, measured
-        self._understated *= float(np.clip(measured / max(self.spread, 1e-9), 1, 2))
+        self._failed = audit
         if len(audit.underrated):
             self._study.add_modes(audit.underrated)
-        if (acquired := self._acquired[self._solver]) > MOST_RUNS:
-            return False
-        # Another audit costs less than a correction, unless the error is the solver's own noise.
-        cheaper = costs.worth_auditing(self._roughness) and acquired <= costs.correction(measured)
-        return cheaper or not audit.correctable
+        return self._has_room and not self._would_correct(audit)
 
-    def _train(self, level: SolverTarget) -> Fit:
-        """Rounds of solves of one model, while they pay."""
-        cheaper, rng = self._cheaper if level is self._solver else None, self._study.rng
+    @property
+    def _has_room(self) -> bool:
+        return self._acquired[self._solver] < most_runs(self._size)
+
+    def _start_from(self, cheaper: SolverTarget) -> None:
+        study, count = self._study, self._size + 3
         while True:
-            self._fit = fit = self._fitted()
-            tested = fit.posterior[level.likely_to_work(fit.posterior.z)] or fit.posterior
-            smooth = self._understated * implied_spread(fit.target, tested, tested.error, rng)
-            self._roughness = implied_spread(fit.target, tested, fit.emulator.roughness, rng)
-            self.spread = math.hypot(smooth, self._roughness)
-            kind = "solves" if level is self._solver else "cheaper runs"
-            size = f"{self.spread:.2g}" if self.spread < 1 else "more than 1"
-            progress.say(
-                f"With {level.solved:,} {kind}, the log-likelihood is uncertain by {size}."
-            )
-            count = self._round_size(level)
-            if not self._pays(level, count, smooth) or not len(z := self._next(fit, level, count)):
-                return fit
-            if cheaper and self._acquired[cheaper] < _MOST_CHEAPER_RUNS:
-                self._solve(cheaper, self._next(fit, cheaper, count))
-            self._solve(level, z)
+            fit = self._refitted(cheaper)
+            good = self._smooth < study.costs.tolerance / 4
+            full = self._acquired[cheaper] + self._round_size(cheaper) > _MOST_CHEAPER_RUNS
+            if good or full or not self._teach_cheaper(fit, cheaper):
+                break
+        # Draws of the prior show how the models differ where the cheaper one sees no mass.
+        far = study.problem.unknowns.draw_coordinates(count, study.rng)
+        z = np.vstack([far, acquire(fit, cheaper, 2 * count, study.rng, 0)])
+        self._solver.evaluate(z := z[: max(int(min(len(z), study.budget.left / 2)), 1)])
+        self._acquired[self._solver] += len(z)
 
-    def _fitted(self) -> Fit:
+    def _teach_cheaper(self, fit: Fit, cheaper: SolverTarget) -> int:
+        if len(z := acquire(fit, cheaper, self._round_size(cheaper), self._study.rng, 0)):
+            cheaper.evaluate(z)
+            self._acquired[cheaper] += len(z)
+        return len(z)
+
+    def _refitted(self, level: SolverTarget) -> Fit:
+        study, rng = self._study, self._study.rng
         if self._cheaper and self._solver.solved:
             self._cheaper.outputs_at(self._solver.history(())[0])
         emulator = self._frame.emulator(self._fit)
-        target = EmulatorTarget(self._study.problem, emulator)
-        return Fit(emulator, target, self._study.explore(target, self.modes(target)))
+        target = EmulatorTarget(study.problem, emulator, self._frame.feasible(self._fit))
+        draws = study.explore(target, self.modes(target), 4 * self._round_size(level))
+        self._fit = Fit(emulator, target, draws)
+        tested = draws[level.likely_to_work(draws.z)] or draws
+        self._smooth = implied_spread(target, tested, tested.error, rng)
+        self._roughness = implied_spread(target, tested, emulator.roughness, rng)
+        self.spread = math.hypot(self._smooth, self._roughness)
+        kind = "solves" if level is self._solver else "cheaper runs"
+        size = f"{self.spread:.2g}" if self.spread < 1 else "more than 1"
+        progress.say(f"With {level.solved:,} {kind}, the log-likelihood is uncertain by {size}.")
+        return self._fit
+
+    def _round(self, fit: Fit) -> None:
+        """Solve what is of most use now, or nothing if the emulator will do."""
+        study, costs, count = self._study, self._study.costs, self._round_size(self._solver)
+        failed, self._failed = self._failed, None
+        chosen = study.budget.in_batches(count, max(study.spare_solves, 0))
+        poor = self._smooth > _SETTLED or (costs.exact and (failed or self._pays(count)))
+        if poor and chosen and len(z := self._chosen(fit, chosen)):
+            self._solver.evaluate(z)
+            return
+        if costs.exact:
+            return
+        worth = study.auditor.worth(fit.target, fit.posterior)
+        if worth > UNSEEN / costs.tolerance and not failed:
+            failed = study.auditor.look(fit.target, fit.posterior, study.weighty_modes)
+            progress.say(str(failed))
+            if failed.bound <= _ROOM * costs.tolerance or self._would_correct(failed):
+                return
+            if len(failed.underrated):
+                study.add_modes(failed.underrated)
+        missing = costs.audit(0) - worth
+        # Half come first, since they may yet move the posterior.
+        count = math.ceil(max(count * bool(failed), missing if worth else missing / 2, 2))
+        self._test(fit, count, rough=bool(failed) and self._roughness > costs.tolerance)
+
+    def _test(self, fit: Fit, count: int, rough: bool) -> None:
+        study, rng, (_, target, draws) = self._study, self._study.rng, fit
+        few = math.ceil(_CHOSEN * count)
+        cliffs = probes.at_cliffs(target, Mixture.fit(draws.z, rng), draws, rng)[:few]
+        beside = np.vstack([self._chosen(fit, few), cliffs[self._solver.likely_to_work(cliffs)]])
+        if rough and study.budget.left > 4 * count:
+            beside = np.vstack([study.auditor.pairs(draws), beside])
+        # The last solves of a budget all go to the test.
+        beside = beside[: int(min(len(beside), max(study.budget.left - study.costs.audit(0), 0)))]
+        count = study.budget.in_batches(count + len(beside)) - len(beside)
+        study.budget.enter("audit")
+        study.auditor.test(target, draws, count, beside)
+
+    def _chosen(self, fit: Fit, count: int) -> Array:
+        edge = at_the_boundary(fit, max(count // 2, _FEWEST_PER_ROUND // 2), self._study.rng)[
+            :count
+        ]
+        return np.vstack([edge, acquire(fit, self._solver, count - len(edge), self._study.rng, -1)])
 
     def _round_size(self, level: SolverTarget) -> int:
-        size = level.problem.prior.dimension
-        usual = max(_FEWEST_PER_ROUND, size, _GROWTH * self._acquired[level])
-        return int(min(usual, self._study.spare_solves) if level is self._solver else usual)
+        return int(max(_FEWEST_PER_ROUND, self._size, _GROWTH * self._acquired[level]))
 
-    def _pays(self, level: SolverTarget, count: int, smooth: float) -> bool:
-        acquired, size, costs = (
-            self._acquired[level],
-            level.problem.prior.dimension,
-            self._study.costs,
-        )
-        if level is not self._solver:
-            return acquired + count <= _MOST_CHEAPER_RUNS and smooth > costs.tolerance / 4
-        if count < 1 or acquired + count > MOST_RUNS:
-            return False
+    def _would_correct(self, audit: Audit) -> bool:
+        """Whether that is the cheaper way to a verdict, and within the budget."""
+        cost = self._study.costs.correction(audit.shift.spread)
+        # Lest a first, poor emulator decide it, training gets a fair part of that.
+        tried = self._acquired[self._solver] > cost / 4
+        return tried and self._study.can_correct(audit) and cost < audit.more_solves
+
+    def _pays(self, count: int) -> bool:
+        """Whether a round would save more solves in the correction than it takes."""
+        acquired = self._acquired[self._solver]
         # The search's runs lie along a few paths, and say little of the error between them.
         if not acquired and not self._study.inherited:
             return True
         # The error falls about as the inverse of the runs among 20 unknowns, and faster among few.
-        left = (1 + count / (acquired + size)) ** -(1 + 4 / size)
-        after = math.hypot(left * smooth, self._roughness)
-        return smooth > CORRECTABLE / 2 or costs.pays(count, self.spread, after)
-
-    def _next(self, fit: Fit, level: SolverTarget, count: int) -> Array:
-        return acquire(fit, level, count, self._study.rng, -1 if level is self._solver else 0)
-
-    def _solve(self, level: SolverTarget, z: Array) -> None:
-        if len(z):
-            level.evaluate(z)
-            self._acquired[level] += len(z)
+        left = (1 + count / (acquired + self._size)) ** -(1 + 4 / self._size)
+        after = math.hypot(left * self._smooth, self._roughness)
+        return self._roughness < CORRECTABLE and self._study.costs.pays(count, self.spread, after)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from forward.arrays import Array, Mask
+from inverse.problem.best_noise import with_best_noise
+from inverse.problem.feasible import Feasible
 from inverse.problem.points import Points, output_spread
 from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import EmulatorTarget
-from inverse.workflow.search.noise import with_best_noise
 from surrogates.emulator.model import Emulator, Gaps
 from surrogates.emulator.regression import Regression, Runs
 from surrogates.inputs import Inputs
@@ -71,6 +72,16 @@ class Frame:
         solves = levels[-1].history(self.outputs)
         names = problem.model.parameters
         return Emulator(names, self.outputs, self.inputs, regressions, solves, gaps)
+
+    def feasible(self, previous: Fit | None) -> Feasible | None:
+        """Where the solver works, if it has failed and that means a likelihood of zero."""
+        solver, size = self.solver, self.solver.problem.prior.dimension
+        if not (solver.problem.failure_means_zero and solver.failed and solver.solved):
+            return None
+        worked = solver.known().z
+        runs = np.vstack([worked, *(z for z, _ in solver.failed)])[:, :size]
+        draws = previous.posterior.z[:, :size] if previous else runs
+        return Feasible.fit(runs, np.arange(len(runs)) < len(worked), draws)
 
     def _runs(self, level: SolverTarget, points: Points, posterior: Points | None) -> Runs:
         values, outputs = level.history(self.outputs)

@@ -87,9 +87,10 @@ class Refinement:
             self._refine(audit.runs)
         costs = self.study.costs
         saves = costs.correction(spread) - costs.correction(0) > 2 * costs.audit(0)
+        affordable = self.study.may_correct and self.study.spare_solves > costs.correction(0)
         if self.surrogate is not before:
             progress.say("Refined the surrogate with those solves.")
-        elif paying and (saves or (audit.hidden and spread > costs.tolerance / 2)):
+        elif affordable and paying and (saves or (audit.hidden and spread > costs.tolerance / 2)):
             progress.say("Removing the surrogate's bias.")
             errors = audit.solved.outputs[:, solver.columns(before.outputs)] - audit.claimed.outputs
             parameters = solver.problem.parameters(audit.solved.values)

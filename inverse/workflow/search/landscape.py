@@ -7,17 +7,19 @@ from dataclasses import replace
 import numpy as np
 
 from forward.arrays import Array
+from inverse.problem.best_noise import with_best_noise
 from inverse.problem.points import Points
 from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import Target
 from inverse.workflow.search.guide import Guide
-from inverse.workflow.search.noise import with_best_noise
 
 type Solving[T] = Generator[Array, Points, T]
 """Work that yields the coordinates which it needs solved, and is sent the points."""
 
 # In the prior's sds. A Jacobian is the guide's if that can be relied on so far around the point.
 _REACH, _STEP = 0.1, 1e-5
+# From the length of a difference to that of a step.
+_NEARBY = 0.01, 0.5
 
 
 class Landscape:
@@ -26,20 +28,24 @@ class Landscape:
     Its points have the unknowns of the noise at their best, which costs no solve.
 
     Args:
-        guided: let an emulator stand in for a black box, where it can be relied on.
+        limit: on the budget's solves, up to which idle workers are given more to do.
+        rng: for those. With it, a `Guide` stands in for a black box where it can be relied on.
 
     Attributes:
         size: the number of the model's own unknowns, which come first among the coordinates.
         has_adjoints: whether every point comes with its exact Jacobian.
     """
 
-    def __init__(self, target: Target, guided: bool = False) -> None:
+    def __init__(
+        self, target: Target, limit: float = 0, rng: np.random.Generator | None = None
+    ) -> None:
         self.target, self.problem = target, target.problem
         self.size = target.problem.prior.dimension
         self._solver = target if isinstance(target, SolverTarget) else None
         self.has_adjoints = self._solver is not None and target.differentiable
         self._guide: Guide | None = None
-        if guided and self._solver and not self.has_adjoints:
+        self._limit, self._rng = limit, rng
+        if rng and self._solver and not self.has_adjoints:
             self._guide = Guide(self._solver)
         self._jacobians: dict[bytes, Array] = {}
         self._z, self._outputs = np.empty((0, self.size)), np.empty((0, len(target.observed)))
@@ -52,8 +58,19 @@ class Landscape:
             points, jacobians = self._solver.linearised(z)
             self._jacobians.update(zip(map(self._key, z), jacobians, strict=True))
         else:
-            self._remember(points := self.target.evaluate(z))
-        return with_best_noise(self.target, points)
+            self._remember(points := self.target.evaluate(np.vstack([z, self._nearby(z)])))
+        return with_best_noise(self.target, points[: len(z)])
+
+    def _nearby(self, z: Array) -> Array:
+        """What fills the round's batch: points around these, from which the guide learns."""
+        budget = self.target.budget
+        count = budget.in_batches(len(z), self._limit - budget.full_solves) - len(z)
+        if not (self._guide and self._rng and count > 0):
+            return z[:0]
+        radii = np.exp(self._rng.uniform(*np.log(_NEARBY).tolist(), size=(count, 1)))
+        return np.resize(z, (count, z.shape[1])) + radii * self._rng.normal(
+            size=(count, z.shape[1])
+        )
 
     def estimate(self, z: Array) -> Solving[Points]:
         """The guide's prediction where it can be relied on, and a solve elsewhere."""
@@ -66,6 +83,10 @@ class Landscape:
         outputs[:, self.target.observed] = observed
         points = with_best_noise(self.target, self.target.given(z, outputs))
         return replace(points, error=np.full_like(outputs, np.inf))
+
+    def guided_share(self, z: Array) -> float:
+        """Of these coordinates, at which the guide can be relied on."""
+        return float(self._guide.predict(z)[1].mean()) if self._guide else 0.0
 
     def guided_jacobian(self, point: Points) -> Array | None:
         """The guide's, if it can be relied on all around the point."""

@@ -1,7 +1,7 @@
 """The posterior's modes, with a Gaussian at each: Laplace's approximation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,15 +29,17 @@ class Modes:
         mixture: a component at each, with equal weights.
         log_masses: each one's share of the evidence, if it were Gaussian.
         unfinished: why more modes may exist, if the search did not meet its stopping rule.
+        hasty: the same for the stricter rule, without which a verdict is only `approximate`.
     """
 
     points: Points
     mixture: Mixture
     log_masses: Array
     unfinished: str = ""
+    hasty: str = ""
 
     @classmethod
-    def at(cls, basins: Sequence[Basin], unfinished: str = "") -> "Modes":
+    def at(cls, basins: Sequence[Basin], unfinished: str = "", hasty: str = "") -> "Modes":
         """The optima of those basins that have any weight."""
         if not (optima := [each.top for each in basins]):
             raise Stalled(
@@ -50,7 +52,7 @@ class Modes:
         points = Points.join([optima[at].point for at in kept])
         factors = np.stack([optima[at].factor for at in kept])
         mixture = Mixture(np.full(count, 1 / count), points.z, factors)
-        return cls(points, mixture, masses[kept], unfinished)
+        return cls(points, mixture, masses[kept], unfinished, hasty)
 
     @classmethod
     def near(cls, starts: Array, target: Target, most_solves: float = np.inf) -> "Modes":
@@ -66,7 +68,8 @@ class Modes:
             Points.join([self.points, other.points]),
             np.r_[self.log_masses, other.log_masses],
         )
-        return Modes(points, self.mixture.joined(other.mixture, share), masses, self.unfinished)
+        mixture = self.mixture.joined(other.mixture, share)
+        return replace(self, points=points, mixture=mixture, log_masses=masses)
 
     @property
     def weighty(self) -> Points:

@@ -20,11 +20,12 @@ from inverse.workflow.search.modes import LIGHT, Modes
 from inverse.workflow.search.optimiser import Optimiser
 
 # Of missing a mode that attracts as many starts as each of those that were found.
-_RISK = 0.005
+_RISK, _HASTY_RISK = 0.005, 0.05
 # Beyond this, starts keep ending apart only along a ring or a sheet, or among so many modes that
 # each hardly moves the posterior.
 _MOST_SUCCESSES = 100
-_FIRST_DESIGN, _GROWTH = 16, 1.5
+# The design grows by the factor that the successes fall short, within these limits.
+_FIRST_DESIGN, _GROWTH = 16, (1.15, 1.5)
 # Sobol points meet a region of 1% of the prior about this often, two or three times.
 _THOROUGH_DESIGN = 256
 # A mode with 1% of the mass can lie some 3 sds out in the prior. The data inform a direction once
@@ -32,34 +33,44 @@ _THOROUGH_DESIGN = 256
 _FAR_SIDE, _INFORMED, _MOST_AXES = 2.5, 4.0, 4
 # Outputs are alike within this share of their distance from the data, and never beyond 0.03 sd.
 _FLAT = 1e-3
+# The share of the prior at which the guide must be reliable, for starts to cost next to nothing.
+_MOSTLY = 0.8
 _MISFIT_PROBABILITY, _SIMULATIONS = 1e-3, 2000
 
 
-def successes_needed(modes: int) -> int:
-    """With one more such mode, so many starts would leave one of them unvisited only at `_RISK`."""
-    needed = math.log(_RISK / (modes + 1)) / math.log(modes / (modes + 1))
+def successes_needed(modes: int, risk: float = _RISK) -> int:
+    """With one more such mode, so many starts would leave one of them unvisited at this risk."""
+    needed = math.log(risk / (modes + 1)) / math.log(modes / (modes + 1))
     return min(math.ceil(needed), _MOST_SUCCESSES)
 
 
-def search(target: Target, most_solves: float, rng: np.random.Generator) -> Modes:
-    """The target's modes. They say if the solves ran out before the stopping rule was met."""
-    multistart = _Multistart(target, target.budget.full_solves + most_solves, rng)
+def search(
+    target: Target, most_solves: float, rng: np.random.Generator, enough_solves: float = math.inf
+) -> Modes:
+    """The target's modes. They say if the solves ran out before the stopping rule was met.
+
+    Args:
+        enough_solves: beyond these, it stops at the larger risk that `approximate` allows.
+    """
+    before = target.budget.full_solves
+    multistart = _Multistart(target, before + most_solves, rng)
     count = _FIRST_DESIGN
     if not (target.differentiable or target.cheap):
         count = max(count, target.problem.prior.dimension + 4)  # enough for a first Jacobian
     while True:
         finished = multistart.extend(count)
-        if not multistart.lacking() and not multistart.has_crossed:
+        if not multistart.lacking(_HASTY_RISK) and not multistart.has_crossed:
             finished &= multistart.cross_the_prior()
-        lacking = multistart.lacking()
-        if not finished or (multistart.has_crossed and not lacking):
+        hurried = target.budget.full_solves - before >= enough_solves
+        risk = _HASTY_RISK if hurried else _RISK
+        if not finished or (not multistart.lacking(risk) and multistart.has_crossed):
             break
-        count = math.ceil(count * _GROWTH)
+        count = math.ceil(len(multistart.design) * np.clip(multistart.shortfall, *_GROWTH))
     if not multistart.optimiser.basins and np.isfinite(multistart.design.log_density()).any():
         raise Stalled("the solves ran out before the search had found a mode.")
-    if not lacking and not multistart.has_crossed:
+    if not (lacking := multistart.lacking(_HASTY_RISK)) and not multistart.has_crossed:
         lacking = "the far sides of the prior have not been tried."
-    modes = Modes.at(multistart.optimiser.basins, lacking)
+    modes = Modes.at(multistart.optimiser.basins, lacking, multistart.lacking(_RISK))
     if not target.cheap:
         found = len(multistart.weighty())
         progress.say(
@@ -72,23 +83,31 @@ def search(target: Target, most_solves: float, rng: np.random.Generator) -> Mode
 class _Multistart:
     def __init__(self, target: Target, limit: float, rng: np.random.Generator) -> None:
         self.target, self.problem, self.limit, self.rng = target, target.problem, limit, rng
-        self.landscape = Landscape(target, guided=True)
+        self.landscape = Landscape(target, limit, rng)
         self.optimiser = Optimiser(self.landscape)
         self.seed = int(rng.integers(2**31))
+        self._elsewhere = self.problem.unknowns.draw_coordinates(64, self.seed + 1)
         self.design = target.no_points()
         self.started, self.flat = np.zeros((2, 0), dtype=bool)
-        self.has_crossed = False
+        self.shortfall = math.inf
+        self._crossed: list[Basin | None] = []
 
     @property
     def left(self) -> float:
         return self.limit - self.target.budget.full_solves
 
+    @property
+    def has_crossed(self) -> bool:
+        """Whether the prior has been crossed from a mode that still has weight."""
+        modes = self.weighty()
+        return any(each in modes or not modes for each in self._crossed)
+
     def extend(self, count: int) -> bool:
         """Grow the design, and optimise from its best points; false if the solves ran out."""
         had = len(self.design)
-        affordable = int(min(count, had + max(self.left / 2, 0 if had else 1)))
-        if affordable > had:
-            z = self.problem.unknowns.draw_coordinates(affordable, self.seed)[had:]
+        more = self.target.budget.in_batches(count - had, max(self.left / 2, 0 if had else 1))
+        if more > 0:
+            z = self.problem.unknowns.draw_coordinates(had + more, self.seed)[had:]
             self.design = Points.join([self.design, self.landscape.evaluate(z)])
             self.started = np.pad(self.started, (0, len(z)))
             self.flat = self._on_plateau(self.design)
@@ -96,9 +115,10 @@ class _Multistart:
         rows = self._starts()
         self.started[rows] = True
         # The best goes first, so that the others can stop as soon as they head for its optimum.
-        waves = [rows] if self.optimiser.basins else [rows[:1], rows[1:]]
+        at_once = self.optimiser.basins or self.target.budget.batch
+        waves = [rows] if at_once else [rows[:1], rows[1:]]
         ran = [self.optimiser.run(self.design[w], w.tolist(), self.left) for w in waves]
-        return all(ran) and affordable == count
+        return all(ran) and more > 0
 
     def cross_the_prior(self) -> bool:
         """Start on both far sides of the prior, along the best mode's softest informed axes.
@@ -107,8 +127,9 @@ class _Multistart:
         parted by a fold of the model, across which the data inform least.
         """
         size, starts = self.landscape.size, []
-        if modes := self.weighty():
-            best = max((mode.top for mode in modes), key=lambda top: top.log_mass)
+        heaviest = max(self.weighty(), key=lambda mode: mode.top.log_mass, default=None)
+        if heaviest:
+            best = heaviest.top
             curvatures, axes = np.linalg.eigh(best.precision[:size, :size])
             z, softest = best.point.z[0], axes.T[curvatures > _INFORMED][:_MOST_AXES]
             for axis in np.pad(softest, ((0, 0), (0, len(z) - size))):
@@ -118,18 +139,20 @@ class _Multistart:
             return False
         points = self.landscape.evaluate(np.stack(starts)) if starts else self.target.no_points()
         # They are no draws of the prior, so they count as no successes.
-        self.has_crossed = self.optimiser.run(points, [None] * len(points), self.left)
-        return self.has_crossed
+        if finished := self.optimiser.run(points, [None] * len(points), self.left):
+            self._crossed.append(heaviest)
+        return finished
 
-    def lacking(self) -> str:
+    def lacking(self, risk: float) -> str:
         """Why the search cannot stop yet, or nothing if it can."""
         modes, size = self.weighty(), len(self.design)
         if not modes:
             return "no solve gave a likelihood above zero." if size < _THOROUGH_DESIGN else ""
         best = max(modes, key=lambda mode: mode.top.log_density)
         top, thorough = best.top.point, size >= _THOROUGH_DESIGN
-        successes = sum(int((~self.flat[mode.starts] | thorough).sum()) for mode in modes)
-        fits, needed = self._fits(top), successes_needed(len(modes))
+        fits, needed = self._fits(top), successes_needed(len(modes), risk)
+        counted = ~self.flat | (thorough and fits)
+        successes = sum(int(counted[mode.starts].sum()) for mode in modes)
         misses = abs(self._scaled(top)[0])
         if not thorough and self._on_plateau(top, fits | (misses >= misses.max() / 2))[0]:
             return f"the outputs are flat at their best fit, after only {size} draws of the prior."
@@ -142,6 +165,7 @@ class _Multistart:
             )
         # Where nothing fits, a narrow mode that does is likelier to have been missed.
         if successes < (needed := needed * (1 if fits else 2)):
+            self.shortfall = needed / max(successes, 1)
             return (
                 f"of the {needed} starts that must end in a good mode before another can be ruled "
                 f"out, {successes} have."
@@ -160,6 +184,9 @@ class _Multistart:
         order = np.argsort(-density)[: np.isfinite(density).sum()]
         # Poor fits are started too while they are few: the way to another mode leads over them.
         count = max(math.ceil(2.5 * math.sqrt(len(density))), _FIRST_DESIGN)
+        # All are, if that costs next to nothing. On a plateau, the guide is sure without reason.
+        if not self.flat.any() and self.landscape.guided_share(self._elsewhere) > _MOSTLY:
+            count = len(order)
         chosen = order[~self.flat[order]][:count]
         if self.started[chosen].all():
             # A thorough design has had its chance to show more than plateaus.

@@ -92,9 +92,10 @@ class Optimiser:
                     basin.count(label)
                     return
                 if converged := not (yield from self._stepped(path)):
-                    if not is_predicted(path.here):
+                    poor = self.basins and not self.basins.is_high(path.here)
+                    if poor or not is_predicted(path.here):
                         break
-                    # Only the solver can say that a point is an optimum.
+                    # Only the solver can say that a point is a mode.
                     path = _Path((yield path.here.z), max(path.radius, _LONGEST), guided=True)
                 if not (self._precise or tried) and self.basins.is_high(path.here):
                     tried = True
