@@ -37,6 +37,12 @@ peers: env
 	.peers/pod/bin/pip install -q torch ezyrb pymor
 	$(BIN)/python -m venv .peers/anuga
 	.peers/anuga/bin/pip install -q anuga
+	$(BIN)/python -m venv .peers/pyvbmc
+	.peers/pyvbmc/bin/pip install -q pyvbmc
+	$(BIN)/python -m venv .peers/gpry
+	.peers/gpry/bin/pip install -q gpry h5py 'numpy==2.3.*'
+	$(BIN)/python -m venv .peers/dfols
+	.peers/dfols/bin/pip install -q DFO-LS
 
 .conda/created: environment.yml
 	$(if $(CONDA),,$(error Install micromamba, mamba or conda, then run make again))

@@ -19,18 +19,18 @@ def es_mda(
         residuals: from rows of unknowns to rows of (output − reading) / noise sd.
         ratio: by which the noise's inflation falls at each step; 1 keeps it constant.
     """
-    z = _standard_normal(members, size, rng)
+    z = standard_normal(members, size, rng)
     shares = float(ratio) ** np.arange(steps)
     for inflation in shares.sum() / shares:
         misses = residuals(z)
         spread = misses - misses.mean(0)
         total = spread.T @ spread + (members - 1) * inflation * np.eye(misses.shape[1])
         gain = np.linalg.solve(total, spread.T @ (z - z.mean(0)))
-        z = z - (misses + np.sqrt(inflation) * _standard_normal(*misses.shape, rng)) @ gain
+        z = z - (misses + np.sqrt(inflation) * standard_normal(*misses.shape, rng)) @ gain
     return z
 
 
-def _standard_normal(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
+def standard_normal(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
     """Draws with exactly the right mean, and the right covariance too if they are enough."""
     z = rng.standard_normal((count, size))
     z -= z.mean(0)
