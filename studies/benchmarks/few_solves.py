@@ -30,7 +30,7 @@ PROBLEMS = "curved", "cooling", "lotka_volterra", "epidemic", "wall", "layers_30
 LABELS = {"ours": "retrodict", "pyvbmc": "PyVBMC", "gpry": "GPry"}
 LABELS |= {"dfols": "DFO-LS and Laplace", "es_mda": "ES-MDA"}
 SEEDS = dict.fromkeys(LABELS, 5) | {"pyvbmc": 3, "gpry": 3}
-NEVER = 4000
+NEVER, NO_ANSWER = 4000, 1000  # the solves and the error that stand for these
 # ES-MDA's steps, and the ratio by which its inflation falls.
 SCHEDULES = (2, 30), (2, 300), (3, 10), (4, 1), (4, 4), (4, 20), (6, 3), (8, 2), (16, 1.5)
 
@@ -79,11 +79,11 @@ def residuals(problem: str, z: np.ndarray) -> np.ndarray:
 
 
 def scored(problem: str, solves: int, z: np.ndarray) -> Checkpoint:
-    """For draws in standard normal coordinates. No error is taken as more than 1,000."""
+    """For draws in standard normal coordinates."""
     case, right = suite.CASES[problem], suite.references()[problem]
     values = case.compared(case.values(z))
     means, sds = values.mean(0) - right["mean"], values.std(0, ddof=1) - right["sd"]
-    errors = np.fmin((abs(np.array([means, sds])) / right["sd"]).max(1), 1000)
+    errors = np.fmin((abs(np.array([means, sds])) / right["sd"]).max(1), NO_ANSWER)
     return solves, *errors.round(3).tolist()
 
 
@@ -93,8 +93,8 @@ def run_ours(run: Run, seconds: int) -> None:
         row, _ = suite.run(run.problem, run.seed, max_solves=budget)
         print(" ", row)
         run.end, run.spent = row.verdict, row.solves
-        if row.mean_error is not None:
-            run.checkpoints.append((row.solves, round(row.mean_error, 3), round(row.sd_error, 3)))
+        errors = [NO_ANSWER] * 2 if row.mean_error is None else [row.mean_error, row.sd_error]
+        run.checkpoints.append((row.solves, *np.round(errors, 3).tolist()))
         if row.verdict in suite.VERDICTS and row.solves < budget:
             return
 
@@ -102,7 +102,7 @@ def run_ours(run: Run, seconds: int) -> None:
 def run_peer(run: Run, seconds: int) -> None:
     """Serve a peer's process until it ends or has settled; see peer_link.py."""
     size = len(suite.CASES[run.problem].priors)
-    command = peer(run.method, f"peer_{run.method}.py", size, run.seed, seconds)
+    command = peer(run.method, f"peer_{run.method}.py", run.problem, size, run.seed, seconds)
     environment = os.environ | dict.fromkeys(suite.THREAD_LIMITS, "1")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
@@ -210,12 +210,12 @@ def plot(runs: list[Run], path: Path) -> None:
             style = {"color": colours[method], "linewidth": 2.2 if method == "ours" else 1.3}
             (lines[label],) = axes.loglog(budgets, errors, ".-", **style)
             if any(run.cut_short for run in own):
-                (cross,) = axes.plot(last, min(errors[-1], 25), "x", markersize=8, **style)
-                lines.setdefault("time limit or crash", cross)
+                axes.plot(last, min(errors[-1], 25), "x", markersize=8, **style)
         axes.axhline(TARGET, color="grey", linestyle=":")
         axes.set(title=_title(problem), xlim=(8, 5000), ylim=(0.005, 30))
         for axis in axes.xaxis, axes.yaxis:
             axis.set_major_formatter("{x:,g}")
+    (lines["time limit or crash"],) = axes.plot([], [], "x", color="grey")
     figure.supxlabel("Solves", size="medium")
     figure.supylabel("Worst error of a mean or an sd, in posterior sds", size="medium")
     figure.legend(lines.values(), lines, loc="outside upper center", ncols=6, frameon=False)

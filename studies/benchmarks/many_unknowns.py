@@ -22,7 +22,7 @@ import inverse
 REFERENCE = HERE / "many_unknowns.json"
 RESOLUTION, MODES, BUDGETS = 2, 200, (1000, 3000)
 CHAINS, DRAWS, LEAPS = 4, 6000, 4
-SCHEDULES = (2, 5), (2, 10), (2, 30), (3, 5), (3, 10), (4, 1), (4, 5)  # ES-MDA: steps and ratio
+SCHEDULES = (2, 10), (2, 30), (2, 100), (3, 5), (3, 10), (4, 1), (4, 5)  # ES-MDA: steps and ratio
 
 
 class Fin:

@@ -1,6 +1,6 @@
 """A peer's line to few_solves.py, which runs the solver, counts the solves and scores the answers.
 
-A peer knows only the number of unknowns, whose prior is standard normal.
+A peer sees the unknowns in the coordinates in which their prior is standard normal.
 """
 
 import os
@@ -16,10 +16,11 @@ TARGET, DRAWS = 0.1, 40_000
 
 
 class Link:
-    """From the command line ``SIZE SEED SECONDS``. The process ends after so much CPU time."""
+    """From the command line ``PROBLEM SIZE SEED SECONDS``; the last limits the CPU time."""
 
     def __init__(self) -> None:
-        self.size, self.seed, seconds = map(int, sys.argv[1:])
+        self.problem = sys.argv[1]
+        self.size, self.seed, seconds = map(int, sys.argv[2:])
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds + 5))
         self._out = os.fdopen(os.dup(1), "wb")
