@@ -5,7 +5,6 @@ solves random draws of that, which both test and teach it, until the audit passe
 """
 
 import math
-import os
 from collections import Counter
 
 import numpy as np
@@ -31,11 +30,9 @@ _FEWEST_PER_ROUND, _GROWTH = 6, 0.3
 # For the search, and again for training.
 _MOST_CHEAPER_RUNS = 800
 # Below this sd of w, a posterior changes so little that its draws can test the next ones.
-_SETTLED = float(os.environ.get("SETTLED", 0.6))
+_SETTLED = 0.6
 # Beside each round's draws, this share is chosen for its variance, and as many probe for cliffs.
-_CHOSEN = float(os.environ.get("CHOSEN", 0.15))
-# The sampler's own draws give a slightly different bound, which should pass as well.
-_ROOM = 0.97
+_CHOSEN = 0.07
 
 
 class Emulation:
@@ -142,13 +139,14 @@ class Emulation:
         if worth > UNSEEN / costs.tolerance and not failed:
             failed = study.auditor.look(fit.target, fit.posterior, study.weighty_modes)
             progress.say(str(failed))
-            if failed.bound <= _ROOM * costs.tolerance or self._would_correct(failed):
+            if failed.passed or self._would_correct(failed):
                 return
             if len(failed.underrated):
                 study.add_modes(failed.underrated)
         missing = costs.audit(0) - worth
-        # Half come first, since they may yet move the posterior.
-        count = math.ceil(max(count * bool(failed), missing if worth else missing / 2, 2))
+        if not worth and self._smooth > costs.tolerance / 2:
+            missing /= 2  # since these may yet move the posterior
+        count = math.ceil(max(min(count, 2 * failed.more_solves) if failed else 0, missing, 3))
         self._test(fit, count, rough=bool(failed) and self._roughness > costs.tolerance)
 
     def _test(self, fit: Fit, count: int, rough: bool) -> None:

@@ -97,19 +97,19 @@ class Basins(list[Basin]):
             # On one hill, the log-density is about concave.
             lowest = end.log_density + share * (point.log_density()[0] - end.log_density) - _SHALLOW
             z = end.point.z + share * line + share * (1 - share) * bend
-            if (high := (yield from self._above(lowest, z, end, line[0], longest))) is None:
+            if (high := (yield from self._above(lowest, z, point, end, line[0], longest))) is None:
                 return None
             bend = (high - end.point.z - share * line) / (share * (1 - share))
             longest = _BEND_LEFT * np.linalg.norm(high - z) + np.linalg.norm(line) / 100
         return basin
 
     def _above(
-        self, lowest: float, z: Array, end: Quadratic, line: Array, longest: float
+        self, lowest: float, z: Array, point: Points, end: Quadratic, line: Array, longest: float
     ) -> Solving[Array | None]:
         """A point of this density or more, found by short steps from z across the line."""
         start = z
         for _ in range(_CORRECTIONS + 1):
-            between = yield from self._landscape.estimate(z)
+            between = yield from self._landscape.estimate(z, point)
             if between.log_density()[0] > lowest:
                 return z
             if (chord := Quadratic.at(self._target, between, end.jacobian)) is None:

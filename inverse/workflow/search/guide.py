@@ -11,6 +11,7 @@ import numpy as np
 
 from forward.arrays import Array, Mask
 from inverse.problem.best_noise import with_best_noise
+from inverse.problem.points import Points
 from inverse.problem.solver import SolverTarget
 from surrogates.emulator.process import Process, TrainingSet
 from surrogates.emulator.regression import Transform
@@ -19,6 +20,8 @@ from surrogates.inputs import Inputs
 # The error's sd, as a share of the distance from the data. Three such sds stay below a half, so
 # no fit to the data passes for a miss.
 _SHARE = 0.15
+import os
+_FORESEEN = float(os.environ.get("FS", 3 * _SHARE))
 # The stated sd is scaled by the worst leave-one-out error among the nearest runs, and by the upper
 # quartile of the errors at the latest runs, which were predicted before they were made.
 _NEIGHBOURS, _LATEST = 3, 8
@@ -58,6 +61,14 @@ class Guide:
         # Even the best fit is about a noise sd from each reading.
         vouched = errors < _SHARE * np.maximum(distances, np.sqrt(values.shape[1]))
         return fit.transform.restored(values, np)[0], vouched & self._solver.likely_to_work(z)
+
+    def foresaw(self, point: Points) -> bool:
+        """Whether the other runs predict this one. If not, it may lie in a region of its own."""
+        if (fit := self._updated()) is None:
+            return False
+        values, data = map(fit.transform.of, (point.outputs[:, self._solver.observed], self._problem.readings))
+        error = np.linalg.norm(fit.process.held_out(self._scaled(point.values)) - values)
+        return bool(error < _FORESEEN * max(np.linalg.norm(values - data), np.sqrt(len(data))))
 
     def _stated(self, fit: _Fit, inputs: Array) -> tuple[Array, Array, Array]:
         """The transformed outputs, their distance from the data, and their error's length."""

@@ -72,9 +72,9 @@ class Landscape:
             size=(count, z.shape[1])
         )
 
-    def estimate(self, z: Array) -> Solving[Points]:
-        """The guide's prediction where it can be relied on, and a solve elsewhere."""
-        if self._guide is None:
+    def estimate(self, z: Array, origin: Points) -> Solving[Points]:
+        """For a step from `origin`: the guide's prediction if that is reliable, or else a solve."""
+        if self._guide is None or not self._is_guided(origin):
             return (yield z)
         observed, vouched = self._guide.predict(z)
         if not vouched.all():
@@ -90,7 +90,7 @@ class Landscape:
 
     def guided_jacobian(self, point: Points) -> Array | None:
         """The guide's, if it can be relied on all around the point."""
-        if self._guide is None:
+        if self._guide is None or not self._is_guided(point):
             return None
         axes = np.eye(self.size, point.z.shape[1])
         moves = np.vstack([_STEP * axes, -_STEP * axes, _REACH * axes, -_REACH * axes])
@@ -130,6 +130,9 @@ class Landscape:
                 return changes.T @ solve(system, gradients, assume_a="sym")[: len(x)] / scale
         except LinAlgError:
             return None
+
+    def _is_guided(self, point: Points) -> bool:
+        return is_predicted(point) or bool(self._guide and self._guide.foresaw(point))
 
     def _key(self, z: Array) -> bytes:
         return z[: self.size].tobytes()

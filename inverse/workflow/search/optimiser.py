@@ -125,7 +125,7 @@ class Optimiser:
         step = path.local.step(path.radius)
         if not (promised := path.local.gain(step)) > least:
             return False
-        there = yield from self._landscape.estimate(path.here.z + step)
+        there = yield from self._landscape.estimate(path.here.z + step, path.here)
         gain, length = there.log_density()[0] - density, float(np.linalg.norm(step))
         # A guess that rests on other starts' runs would draw this start into their basin.
         if not path.guided and not path.local.predicts(self._target, there, _GUESS_ERROR):
@@ -151,7 +151,7 @@ class Optimiser:
         correction = beyond.step(np.linalg.norm(step) / 4)
         if beyond.log_density + beyond.gain(correction) < local.log_density + local.gain(step) / 2:
             return there
-        back = yield from self._landscape.estimate(there.z + correction)
+        back = yield from self._landscape.estimate(there.z + correction, there)
         return back if back.log_density()[0] > beyond.log_density else there
 
     def _linearise(self, path: _Path, least: float) -> Solving[None]:
