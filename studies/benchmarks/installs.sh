@@ -8,7 +8,7 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 cp -r "$root/studies" studies
 git clone -q "$root" clone
-"${PYTHON:-python3.12}" -m venv plain
+"${PYTHON:-python3.14}" -m venv plain
 "$(command -v micromamba || command -v mamba || command -v conda)" env create -qy -p "$scratch/conda" -f clone/environment.yml >/dev/null
 plain/bin/pip wheel -q --no-deps -w wheels ./clone
 
