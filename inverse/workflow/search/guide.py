@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forward.arrays import Array, Mask
+from forward.arrays import Array, Indices, Mask
 from inverse.problem.best_noise import with_best_noise
 from inverse.problem.points import Points
 from inverse.problem.solver import SolverTarget
@@ -20,8 +20,8 @@ from surrogates.inputs import Inputs
 # The error's sd, as a share of the distance from the data. Three such sds stay below a half, so
 # no fit to the data passes for a miss.
 _SHARE = 0.15
-import os
-_FORESEEN = float(os.environ.get("FS", 3 * _SHARE))
+# The same for the real errors nearby, since a process can explain all its runs away as noise.
+_FORESEEN = 3 * _SHARE
 # The stated sd is scaled by the worst leave-one-out error among the nearest runs, and by the upper
 # quartile of the errors at the latest runs, which were predicted before they were made.
 _NEIGHBOURS, _LATEST = 3, 8
@@ -34,8 +34,19 @@ _MOST_RUNS, _RUNS_PER_UNKNOWN = 600, 3
 class _Fit(NamedTuple):
     transform: Transform
     process: Process
-    error: float
-    """The mean logarithm of the leave-one-out errors, over the distances from the data."""
+    inputs: Array
+    shares: Array
+    """Each run's leave-one-out error, over its distance from the data."""
+
+    @property
+    def error(self) -> float:
+        return float(np.log(np.clip(self.shares, 0.01, 1)).mean())
+
+    def nearest(self, inputs: Array, count: int) -> Indices:
+        """The runs that are nearest to each, in the kernel's lengths."""
+        return np.argsort(self.process.settings.stationary.squares(inputs, self.inputs, np))[
+            :, :count
+        ]
 
 
 class Guide:
@@ -58,17 +69,14 @@ class Guide:
         nearby = fit.process.surprises[fit.process.neighbours(inputs, _NEIGHBOURS)].max(axis=1)
         lately = np.quantile(self._surprises[-_LATEST:] or [1], 0.75)
         errors = sds * np.maximum(nearby, max(lately, 1))
-        # Even the best fit is about a noise sd from each reading.
-        vouched = errors < _SHARE * np.maximum(distances, np.sqrt(values.shape[1]))
+        vouched = errors < _SHARE * _at_least_noise(distances, values)
+        vouched &= np.median(fit.shares[fit.nearest(inputs, _NEIGHBOURS)], axis=1) < _FORESEEN
         return fit.transform.restored(values, np)[0], vouched & self._solver.likely_to_work(z)
 
     def foresaw(self, point: Points) -> bool:
         """Whether the other runs predict this one. If not, it may lie in a region of its own."""
-        if (fit := self._updated()) is None:
-            return False
-        values, data = map(fit.transform.of, (point.outputs[:, self._solver.observed], self._problem.readings))
-        error = np.linalg.norm(fit.process.held_out(self._scaled(point.values)) - values)
-        return bool(error < _FORESEEN * max(np.linalg.norm(values - data), np.sqrt(len(data))))
+        fit = self._updated()
+        return bool(fit and fit.shares[fit.nearest(self._scaled(point.values), 1)] < _FORESEEN)
 
     def _stated(self, fit: _Fit, inputs: Array) -> tuple[Array, Array, Array]:
         """The transformed outputs, their distance from the data, and their error's length."""
@@ -119,5 +127,10 @@ class Guide:
         start = self._fit.process.settings if self._fit else None
         kept = _MOST_RUNS + _RUNS_PER_UNKNOWN * inputs.shape[1]
         process = Process.fit(runs, smooth, start, tune=tune, fewest=kept)
-        shares = np.linalg.norm(process.held_out(inputs) - values, axis=1) / (distances + 1)
-        return _Fit(transform, process, float(np.log(np.clip(shares, 0.01, 1)).mean()))
+        errors = np.linalg.norm(process.held_out(inputs) - values, axis=1)
+        return _Fit(transform, process, inputs, errors / _at_least_noise(distances, values))
+
+
+def _at_least_noise(distances: Array, values: Array) -> Array:
+    """Even the best fit is about a noise sd from each reading."""
+    return np.maximum(distances, np.sqrt(values.shape[1]))
