@@ -158,7 +158,7 @@ def _shortfall(result: "DataTree") -> str:
     attrs = result.attrs
     total = attrs["full_solves"] + attrs["more_solves"]
     return (
-        f"The budget ended after {attrs['full_solves']:,} full solves. Each mean may be off by "
+        f"The budget was too short. After {attrs['full_solves']:,} solves, each mean may be off by "
         f"{attrs['audit_bound']:.2g} sd, and each sd by as large a share. About "
         f"{attrs['more_solves']:,} more should finish the run: pass max_solves={total}, and a "
         "store= to keep the solves."

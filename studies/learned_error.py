@@ -48,7 +48,7 @@ def main() -> None:
     try:
         inverse.sample(problem, surrogate=surrogates.load(out / "basis.npz"), max_solves=80, seed=4)
     except inverse.NotConverged as error:
-        print(f"basis alone: means can shift by {error.result.attrs['audit_bound']:.2g} sd")
+        print(f"basis alone: {error}")
     for label, sampler in (("emcee", inverse.Emcee()), ("HMC", inverse.HMC()))[quick:]:
         result = inverse.sample(problem, surrogate=fast, sampler=sampler, seed=4)
         logarithms = np.log(result.posterior.to_dataset().to_dataarray())

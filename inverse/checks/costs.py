@@ -23,7 +23,7 @@ class Costs:
     def audit(self, spread: float) -> int:
         """The draws to solve for a bound within the tolerance."""
         margin = (_STANDARD_ERRORS * min(spread, 1e3) / self.tolerance) ** 2
-        return max(math.ceil(margin + 1.1 * UNSEEN / self.tolerance), 16)
+        return max(math.ceil(margin + 1.2 * UNSEEN / self.tolerance), 16)
 
     def usual(self, unknowns: int) -> int:
         """For a search, an emulator and its audit, as the suite's smooth problems take them."""

@@ -63,7 +63,8 @@ class Draws:
         if (np.ptp(values, axis=1) == 0).any():
             return 0.0  # ArviZ counts every draw of a constant
         bulk = _by_unknown(array_stats.ess, values, method="bulk")
-        tail = _by_unknown(array_stats.ess, values, method="tail", prob=rcParams["stats.ci_prob"])
+        outside = (1 - rcParams["stats.ci_prob"]) / 2
+        tail = _by_unknown(array_stats.ess, values, method="tail", prob=outside)
         return float(min(np.nan_to_num([bulk, tail]).min(), self.weighted_ess))
 
     @functools.cached_property

@@ -123,14 +123,15 @@ class Run:
     def _by_the_bound(self, audit: Audit) -> str:
         """The verdict of a surrogate's own draws."""
         study, hasty = self.study, self.study.modes and self.study.modes.hasty
-        if audit.passed and not (self.plan.exact or hasty):
+        exact = self.plan.exact or study.costs.exact
+        if audit.passed and not (exact or hasty):
             return "audited"
         if not audit.bound <= _MOST_APPROXIMATE:
             raise OutOfSolves(
                 f"after {study.budget.full_solves:,} full solves, not even 1 sd can be vouched "
                 f"for. {self._remedy}"
             )
-        more = study.costs.correction(audit.shift.spread) if self.plan.exact else audit.more_solves
+        more = study.costs.correction(audit.shift.spread) if exact else audit.more_solves
         self.notes["more_solves"] = math.ceil(
             more + bool(hasty) * study.budget.solves["search"] / 2
         )
@@ -172,7 +173,7 @@ class Run:
             return self._noted(target, posterior, (_TO_JUDGE_A_CORRECTION, 0))
         expected = costs.audit(learner.spread)
         size = study.problem.prior.dimension
-        otherwise = costs.correction(0) / 2 if study.may_correct else costs.usual(size)
+        otherwise = costs.correction(0) / 2 if study.may_correct else 2 * costs.usual(size)
         most = min(2 * expected + learner.retraining_solves, otherwise)
         return self._noted(target, posterior, (max(costs.audit(0), expected // 2), most))
 

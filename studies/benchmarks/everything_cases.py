@@ -27,7 +27,7 @@ UNTIMED = {
     *("GaussianNoise", "LogNormalNoise", "StudentNoise", "Moments", "Model", "Surrogate"),
     *("Refinable", "CorrectedModel", "PodModel", "ReducedBurgers", "ReducedModel"),
     *("SolveFailed", "NotConverged", "MisfitWarning", "TruncationWarning"),
-    "VerdictWarning",
+    *("ApproximateWarning", "VerdictWarning"),
 }
 SHORT = surrogates.Training(steps=500)
 

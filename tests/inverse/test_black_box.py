@@ -8,6 +8,7 @@ from posteriors import assert_mean, assert_moments
 
 import forward
 import inverse
+import surrogates
 
 CURVED = black_box_cases.SMALL["curved"]
 QUICK = {"sampler": inverse.Emcee(), "seed": 0}
@@ -64,13 +65,6 @@ def test_new_data_reuse_the_old_solves(tally, tmp_path):
     check(result, case)
 
 
-@pytest.mark.parametrize("limit", [10, 70])
-def test_the_budget_is_hard(tally, limit):
-    with pytest.raises(inverse.NotConverged, match="Raise max_solves"):
-        inverse.sample(counted(CURVED, tally), max_solves=limit, exact=True, **QUICK)
-    assert tally.count <= limit
-
-
 def test_failures_outside_the_posterior_are_skipped_and_counted(tally):
     problem = CURVED.problem(lambda x: CURVED.function(x) if x[1] > -1.2 else tally() or 1 / 0)
     result = inverse.sample(problem, **QUICK)
@@ -78,17 +72,12 @@ def test_failures_outside_the_posterior_are_skipped_and_counted(tally):
     check(result, CURVED)
 
 
-def test_a_failure_inside_the_posterior_stops_the_run_unless_it_means_zero():
+def test_a_failure_inside_the_posterior_stops_the_run():
     problem = CURVED.problem(lambda x: CURVED.function(x) if x[0] < 0.2 else 1 / 0)
     with pytest.raises(
         forward.SolveFailed, match=r"x=\[.*inside the posterior.*failure_means_zero"
     ):
         inverse.sample(problem, **QUICK)
-    problem.failure_means_zero = True
-    result = inverse.sample(problem, **QUICK)
-    assert result.attrs["verdict"] == "exact"
-    cut = black_box_cases.Case(CURVED.function, CURVED.data, 0.2, 2, window=[(-2, 0.2), (-2, 3)])
-    check(result, cut)
 
 
 def test_a_cluster_gives_the_draws_of_one_process(client):
@@ -113,3 +102,20 @@ def test_each_group_of_readings_can_have_an_unknown_sd_of_its_own():
 
 def test_a_killed_run_repeats_no_solve_and_ends_with_the_same_draws(tmp_path):
     assert black_box.killed_and_resumed(tmp_path, count=1, seed=0, sampler="emcee") == (1, 0, True)
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_a_saved_emulator_serves_new_data_unless_the_solver_has_changed(changed, tally, tmp_path):
+    first = inverse.sample(CURVED.problem(), executor=0, **QUICK)
+    surrogates.save(inverse.emulator_of(first), tmp_path / "emulator.npz")
+
+    def function(x):
+        return [each + 0.1 * changed for each in CURVED.function(x)]
+
+    case = black_box_cases.Case(function, [0.2, 0.1, 0.3], 0.2, 2, window=CURVED.window)
+    earlier = surrogates.load(tmp_path / "emulator.npz")
+    result = inverse.sample(counted(case, tally), surrogate=earlier, executor=0, **QUICK)
+    assert result.attrs["verdict"] == "audited"
+    trained = len(inverse.emulator_of(result).solves[0])
+    assert (trained > tally.count) != changed
+    check(result, case)

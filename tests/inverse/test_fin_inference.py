@@ -99,7 +99,7 @@ def test_data_that_nothing_fits_are_reported_as_a_misfit(fin, capsys):
     assert result.attrs["misfit"] in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("limit", [5, 60, 300])
+@pytest.mark.parametrize("limit", [5, 20])
 def test_the_budget_is_hard_and_the_partial_result_is_kept(fin, factorisations, limit, tmp_path):
     with pytest.raises(inverse.NotConverged, match=f"Raise max_solves above {limit}") as raised:
         inverse.sample(
@@ -110,6 +110,16 @@ def test_the_budget_is_hard_and_the_partial_result_is_kept(fin, factorisations, 
     assert partial.attrs["full_solves"] == len(factorisations) <= limit
     assert partial.attrs["verdict"] == "not converged"
     assert partial.posterior["k1"].size > 100
+
+
+@pytest.mark.parametrize("limit", [60, 300])
+def test_a_budget_too_short_for_exact_draws_keeps_converged_ones(fin, factorisations, limit):
+    with pytest.warns(inverse.ApproximateWarning):
+        attrs = inverse.sample(
+            fin_case.problem(fin), sampler=inverse.Emcee(), exact=True, max_solves=limit, seed=0
+        ).attrs
+    assert attrs["full_solves"] == len(factorisations) <= limit
+    assert (attrs["verdict"], attrs["ess"] >= 1000) == ("approximate", True)
 
 
 def test_without_a_solver_the_verdict_is_unverified_or_a_refusal(fin):

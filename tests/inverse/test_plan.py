@@ -20,7 +20,7 @@ def test_the_surrogate_follows_what_the_model_can_do(fin):
     plans = {
         "a reduced basis": inverse.plan(fin_case.problem(fin)),
         "none": inverse.plan(small.problem(small.tensor_model())),
-        "none,": inverse.plan(large.problem(large.black_box())),
+        "a Gaussian process": inverse.plan(large.problem(large.black_box())),
         "the given": inverse.plan(small.problem(small.black_box()), surrogate=small.tensor_model()),
     }
     for words, plan in plans.items():

@@ -8,6 +8,7 @@ import forward
 import surrogates
 from forward import engine
 from forward.engine import tfp
+from forward.functions import Scaled
 from surrogates.kernels import Kernel, left_out
 from surrogates.modal import runs as runs_of
 
@@ -225,15 +226,26 @@ def test_a_reduced_model_is_saved_without_its_mesh(fin, tmp_path):
 @pytest.mark.both_engines
 @pytest.mark.parametrize(
     ("version", "name"),
-    [(1, "reduced"), (1, "bnn"), (1, "gp"), (2, "corrected"), (2, "burgers"), (3, "transport")],
+    [
+        (1, "reduced"),
+        (1, "bnn"),
+        (1, "gp"),
+        (2, "corrected"),
+        (2, "burgers"),
+        (3, "transport"),
+        (4, "emulator"),
+    ],
 )
 def test_files_of_every_format_still_open_on_either_engine(root, version, name):
     folder = root / "tests" / "surrogates" / f"format_{version}"
     expected = json.loads((folder / "expected.json").read_text())[name]
     model = surrogates.load(folder / f"{name}.npz")
-    mean, factor = engine.batched(model.moments)(
-        {k: np.array(v) for k, v in expected["at"].items()}
-    )
+
+    def moments(parameters):
+        mean, factor = model.moments(parameters)
+        return mean, factor.whole() if isinstance(factor, Scaled) else factor
+
+    mean, factor = engine.batched(moments)({k: np.array(v) for k, v in expected["at"].items()})
     np.testing.assert_allclose(mean, expected["mean"], rtol=1e-4)
     np.testing.assert_allclose(np.linalg.norm(factor, axis=2), expected["sd"], rtol=1e-3)
 
