@@ -174,9 +174,12 @@ class Auditor:
         predicted = solver.columns([target.outputs[at] for at in target.predicted])
         said, true = _reported(claimed, target.predicted), _reported(solved, predicted)
         quantities = Quantities.of(reported)
-        shift = quantities.shift(weights, log_weights(claimed, solved), said, true, self._risk)
+        w = log_weights(claimed, solved)
+        shift = quantities.shift(weights, w, said, true, self._risk)
         worked = np.isfinite(solved.outputs[:, solver.observed]).all(axis=1)
-        bound = shift.bound if shift.spread <= CORRECTABLE else math.inf
+        # Where a few solves take all the weight, they say nothing of their own standard error.
+        effective = weights.worth * math.exp(-(min(shift.spread, 10) ** 2))
+        bound = shift.bound if effective > _FEWEST_DRAWS - 1 else math.inf
         if isinstance(target, EmulatorTarget):
             if worked.all() and self._errs_by_noise(target, claimed, solved, weights):
                 report = functools.partial(_reported, predicted=target.predicted)

@@ -12,6 +12,7 @@ from inverse.samplers.tempering import Population
 
 MOST_AT_CLIFFS, MOST_AT_THE_RIM = 6, 12
 _FROM_THE_PRIOR, _FROM_TEMPERING = 10, 10
+MOST_EVERYWHERE = _FROM_THE_PRIOR + _FROM_TEMPERING
 _CANDIDATES = 1024
 # A density this far below the smooth fit to its own draws, in logarithms, has fallen off a cliff.
 _CLIFF = 3.0
@@ -55,6 +56,7 @@ def holds_everywhere(
     population: Population,
     posterior: Points,
     solver: SolverTarget,
+    most: int,
     rng: np.random.Generator,
 ) -> bool:
     """Whether the surrogate's misfit is roughly right from the prior inwards.
@@ -72,7 +74,7 @@ def holds_everywhere(
     claimed, best = target.evaluate(z), posterior.log_likelihood.max()
     if (limits := likelihood_range(target, claimed)) is not None:
         claimed = claimed[~(limits[1] - limits[0] < _GROSSLY * (best - limits[1]))]
-    if not len(claimed):
+    if not len(claimed := claimed[rng.permutation(len(claimed))[:most]]):
         return True
     solved = solver.evaluate(claimed.z)
     mean, error = (each[:, target.observed] for each in (claimed.outputs, claimed.error))

@@ -40,7 +40,8 @@ def pooled(trials: Sequence[Trial], target: Target, draws: Points) -> tuple[Poin
     if not scaled:
         return None
     solved = Points.join([each.solved for each, _ in scaled])
-    own = target.evaluate(solved.z).log_density()
+    # As in its test, a solve must not have told the target how likely its own place is.
+    own = target.held_out(solved.z).log_density()
     at_solves, at_draws = np.zeros(len(solved)), np.zeros(len(draws))
     for trial, (ratios, log_scale) in scaled:
         share = len(trial.solved) / len(solved)

@@ -115,14 +115,14 @@ class Run:
                 raise Stalled("it fails its audit.")
             elif budget.left >= FEWEST_ON_THE_MODEL:
                 raise Stalled("it misplaces posterior mass, which no correction can mend.")
-            if not audit.passed and audit.correctable and budget.left < FEWEST_ON_THE_MODEL:
+            if not (audit.passed or audit.hidden) and 0 < budget.left < FEWEST_ON_THE_MODEL:
                 audit = self._noted(target, draws.points, (audit.worth + budget.left, 0))
         self._certify(target, draws)
         return self._by_the_bound(audit)
 
     def _by_the_bound(self, audit: Audit) -> str:
         """The verdict of a surrogate's own draws."""
-        study, hasty = self.study, self.study.modes and self.study.modes.hasty
+        study, hasty = self.study, self.study.is_hasty
         exact = self.plan.exact or study.costs.exact
         if audit.passed and not (exact or hasty):
             return "audited"
@@ -133,7 +133,7 @@ class Run:
             )
         more = study.costs.correction(audit.shift.spread) if exact else audit.more_solves
         self.notes["more_solves"] = math.ceil(
-            more + bool(hasty) * study.budget.solves["search"] / 2
+            more + hasty * max(study.budget.solves["search"] / 2, probes.MOST_EVERYWHERE)
         )
         if hasty:
             self.notes["cautions"] = "The search for modes was cut short, and may have missed one."
@@ -151,7 +151,11 @@ class Run:
 
     def _holds(self, population: Population, target: Target, draws: Draws) -> bool:
         self.study.budget.enter("audit")
-        return probes.holds_everywhere(target, population, draws.points, self.solver, self.rng)
+        most = int(min(self.study.solves_for_modes, probes.MOST_EVERYWHERE))
+        self.study.probed_in_haste = most < probes.MOST_EVERYWHERE
+        return probes.holds_everywhere(
+            target, population, draws.points, self.solver, most, self.rng
+        )
 
     def _suffices(self, audit: Audit) -> bool:
         """Whether it passes, or would add little to a correction that is due anyway."""

@@ -1,6 +1,7 @@
 """What the steps of one run share: the solver, the modes found on it, and the best draws so far."""
 
 import contextlib
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -43,6 +44,7 @@ class Study:
         modes: the solver's, once it has been searched.
         draws: the best so far, which is all that a run without a verdict has to show.
         may_correct: false while a later surrogate of the plan is the cheaper way to a verdict.
+        probed_in_haste: whether a surrogate that stands for the search got fewer tests than usual.
         inherited: how many solves a store held from other runs.
     """
 
@@ -53,6 +55,7 @@ class Study:
     modes: Modes | None = None
     draws: Draws | None = None
     may_correct: bool = True
+    probed_in_haste: bool = False
 
     def __post_init__(self) -> None:
         self.problem, self.budget = self.solver.problem, self.solver.budget
@@ -65,7 +68,20 @@ class Study:
     @property
     def spare_solves(self) -> float:
         """Those that may be spent with enough left for a verdict."""
-        return self.budget.left - self._for_the_audit - self.costs.correction(0) * self.costs.exact
+        if self.costs.exact:
+            return self.budget.left - self._for_the_audit - self.costs.correction(0)
+        # A surrogate that is still poor by then needs many solves for any bound.
+        return self.budget.left - self.budget.limit / 3 if self.budget.left < math.inf else math.inf
+
+    @property
+    def solves_for_modes(self) -> float:
+        """Those that may be spent on showing that no mode is missed, with some left for a bound."""
+        return self.budget.left - min(_FOR_A_BOUND, self.budget.left / 3)
+
+    @property
+    def is_hasty(self) -> bool:
+        """Whether the budget has left more risk of a missed mode than `audited` allows."""
+        return bool(self.modes.hasty) if self.modes else self.probed_in_haste
 
     @property
     def weighty_modes(self) -> Points:
@@ -75,8 +91,7 @@ class Study:
     def can_correct(self, audit: Audit) -> bool:
         """Whether a correction could end in the verdict `exact` with the solves that are left."""
         affordable = self.costs.correction(audit.shift.spread) <= self.budget.left
-        hasty = self.modes and self.modes.hasty
-        return self.may_correct and audit.correctable and affordable and not hasty
+        return self.may_correct and audit.correctable and affordable and not self.is_hasty
 
     def keep(self, draws: Draws) -> None:
         self.draws = draws
@@ -89,10 +104,11 @@ class Study:
         """The solver's modes. Without them there is no verdict, so they come first in a budget."""
         if self.modes is None:
             self.budget.enter("search")
-            left = self.budget.left
-            most = min(self._most_searched, left - min(_FOR_A_BOUND, left // 3))
+            most = min(self._most_searched, self.solves_for_modes)
             try:
-                self.modes = search(self.solver, most, self.rng, left - self._for_the_audit)
+                self.modes = search(
+                    self.solver, most, self.rng, self.budget.left - self._for_the_audit
+                )
             except Stalled as reason:
                 raise Unsearched(f"{reason} {self._remedy}") from None
         return self.modes

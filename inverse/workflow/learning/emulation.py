@@ -130,7 +130,7 @@ class Emulation:
         failed, self._failed = self._failed, None
         chosen = study.budget.in_batches(count, max(study.spare_solves, 0))
         poor = self._smooth > _SETTLED or (costs.exact and (failed or self._pays(count)))
-        if poor and chosen and len(z := self._chosen(fit, chosen)):
+        if poor and chosen and len(z := acquire(fit, self._solver, chosen, study.rng, -1)):
             self._solver.evaluate(z)
             return
         if costs.exact:
@@ -153,7 +153,11 @@ class Emulation:
         study, rng, (_, target, draws) = self._study, self._study.rng, fit
         few = math.ceil(_CHOSEN * count)
         cliffs = probes.at_cliffs(target, Mixture.fit(draws.z, rng), draws, rng)[:few]
-        beside = np.vstack([self._chosen(fit, few), cliffs[self._solver.likely_to_work(cliffs)]])
+        beside = np.vstack([
+            at_the_boundary(fit, max(count, _FEWEST_PER_ROUND), rng),
+            acquire(fit, self._solver, few, rng, -1),
+            cliffs[self._solver.likely_to_work(cliffs)],
+        ])  # fmt: skip
         if rough and study.budget.left > 4 * count:
             beside = np.vstack([study.auditor.pairs(draws), beside])
         # The last solves of a budget all go to the test.
@@ -161,12 +165,6 @@ class Emulation:
         count = study.budget.in_batches(count + len(beside)) - len(beside)
         study.budget.enter("audit")
         study.auditor.test(target, draws, count, beside)
-
-    def _chosen(self, fit: Fit, count: int) -> Array:
-        edge = at_the_boundary(fit, max(count // 2, _FEWEST_PER_ROUND // 2), self._study.rng)[
-            :count
-        ]
-        return np.vstack([edge, acquire(fit, self._solver, count - len(edge), self._study.rng, -1)])
 
     def _round_size(self, level: SolverTarget) -> int:
         return int(max(_FEWEST_PER_ROUND, self._size, _GROWTH * self._acquired[level]))

@@ -9,6 +9,7 @@ import numpy as np
 from forward import progress
 from forward.snapshots.container import Snapshots
 from inverse.checks.audit import Audit
+from inverse.checks.probes import MOST_EVERYWHERE
 from inverse.problem.points import spread_out
 from inverse.problem.targets import Target, TensorTarget
 from inverse.workflow.learning.learner import implied_spread
@@ -61,9 +62,8 @@ class Refinement:
             points = study.explore(target, study.modes)
             self.spread = spread = implied_spread(target, points, points.error, rng)
             count = study.problem.prior.dimension + 1
-            count = int(
-                min(count * (3 if spread > 2 * study.costs.tolerance else 1), study.spare_solves)
-            )
+            spare = study.spare_solves - MOST_EVERYWHERE * self.is_global
+            count = int(min(count * (3 if spread > 2 * study.costs.tolerance else 1), spare))
             stalled = last <= spread < 1
             if (
                 count < 1
