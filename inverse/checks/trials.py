@@ -4,7 +4,7 @@ Each trial drew from the posterior of its own time. The balance heuristic (Veach
 weights them all into one sample of the present posterior, so that no solve is tested only once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,44 +33,57 @@ class Trial(NamedTuple):
     """The means and sds of the coordinates of all the draws that they were chosen from."""
 
 
+class _Density(NamedTuple):
+    trial: Trial
+    at_draws: Array
+    at: Callable[[Points], Array]
+
+
 def pooled(trials: Sequence[Trial], target: Target, draws: Points) -> tuple[Points, Weights] | None:
     """The solves that bear on the target's posterior, with their weights as draws of it."""
     draws = draws[:: len(draws) // _MOST_COMPARED + 1]
-    scaled = [(each, found) for each in trials if (found := _ratios(each, target, draws))]
-    if not scaled:
+    densities = [*filter(None, (_relative_density(each, target, draws) for each in trials))]
+    if not densities:
         return None
-    solved = Points.join([each.solved for each, _ in scaled])
+    solved = Points.join([each.trial.solved for each in densities])
+    counts = [len(each.trial.solved) for each in densities]
     # As in its test, a solve must not have told the target how likely its own place is.
-    own = target.held_out(solved.z).log_density()
-    at_solves, at_draws = np.zeros(len(solved)), np.zeros(len(draws))
-    for trial, (ratios, log_scale) in scaled:
-        share = len(trial.solved) / len(solved)
-        with np.errstate(invalid="ignore"):
-            logs = trial.target.evaluate(solved.z).log_density() - own - log_scale
-        at_solves += share * np.exp(np.clip(np.nan_to_num(logs, nan=-50), -50, 50))
-        at_draws += share * ratios
-    each_own = [trial.weights for trial, _ in scaled]
+    claimed = target.held_out(solved.z)
+    at_solves = np.average([each.at(claimed) for each in densities], axis=0, weights=counts)
+    at_draws = np.average([each.at_draws for each in densities], axis=0, weights=counts)
+    values, chanced, _ = zip(*(each.trial.weights for each in densities), strict=True)
     worth = len(solved) / np.mean(1 / np.maximum(at_draws, 1 / _UNREACHED))
     return solved, Weights(
-        np.concatenate([each.values for each in each_own]) / at_solves,
-        np.concatenate([each.chanced for each in each_own]),
-        float(worth),
+        np.concatenate(values) / at_solves, np.concatenate(chanced), float(worth)
     )
 
 
-def _ratios(trial: Trial, target: Target, draws: Points) -> tuple[Array, float] | None:
-    """The trial's density over the target's at its draws, and the logarithm of their mean."""
-    if trial.target is target:
-        logs = np.zeros(len(draws))
-    else:
-        logs = trial.target.evaluate(draws.z).log_density() - draws.log_density()
+def _relative_density(trial: Trial, target: Target, draws: Points) -> _Density | None:
+    """That of the trial's draws over the target's, if the two overlap enough to be compared."""
+
+    def log_ratio(points: Points) -> Array:
+        with np.errstate(invalid="ignore"):
+            logs = trial.target.evaluate(points.z).log_density() - points.log_density()
+        return np.nan_to_num(logs, nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+
+    logs = log_ratio(draws)
     if not np.isfinite(logs.max()) or effective_size(logs) < _LEAST_OVERLAP * len(draws):
         return None
-    log_scale = float(np.logaddexp.reduce(logs) - np.log(len(logs)))
-    ratios = np.exp(logs - log_scale)
-    # Rough draws that had missed a mode or a tail have tested nothing there.
-    mean = np.average(draws.z, axis=0, weights=ratios)
-    sd = np.sqrt(np.average((draws.z - mean) ** 2, axis=0, weights=ratios)) + 1e-300
-    own_mean, own_sd = trial.moments
-    differences = np.r_[(own_mean - mean) / sd, np.log(own_sd / sd + 1e-300)]
-    return (ratios, log_scale) if abs(differences).max() < _MOST_DISAGREEMENT else None
+    # Rough draws that had missed a mode or a tail have tested nothing there. Their moments show it.
+    weights = np.exp(logs - logs.max())
+    mean = np.average(draws.z, axis=0, weights=weights)
+    sd = np.sqrt(np.average((draws.z - mean) ** 2, axis=0, weights=weights)) + 1e-300
+    own_mean, own_sd = trial.moments[0], trial.moments[1] + 1e-300
+    off = np.maximum(abs(own_mean - mean) / sd, abs(np.log(own_sd / sd))) > _MOST_DISAGREEMENT
+
+    def thinning(z: Array) -> Array:
+        squares = ((z - mean) / sd) ** 2 - np.clip((z - own_mean) / own_sd, -1e100, 1e100) ** 2
+        return np.minimum(squares[:, off].sum(axis=1) / 2, 0)
+
+    logs = logs + thinning(draws.z)
+    scale = np.logaddexp.reduce(logs) - np.log(len(logs))
+
+    def at(points: Points) -> Array:
+        return np.exp(np.clip(log_ratio(points) + thinning(points.z) - scale, -50, 50))
+
+    return _Density(trial, np.exp(logs - scale), at)

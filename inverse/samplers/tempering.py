@@ -108,10 +108,12 @@ class _Group:
 
     def steps(self) -> Generator[Array, Points, None]:
         """Yields the coordinates that it needs evaluated, and is sent the points."""
+        if not self.reference:
+            points = yield self.unknowns.draw_coordinates(self.size, self.rng)
+            # An emulator may predict nothing possible away from the modes.
+            self.reference = None if np.isfinite(points.log_density()).any() else self.modes
         if self.reference:
             points = yield self.reference.draw(self.size, self.rng)
-        else:
-            points = yield self.unknowns.draw_coordinates(self.size, self.rng)
         while self.temperature < 1:
             if len(self.stages) > _MAX_STAGES:
                 raise Stalled(

@@ -52,25 +52,28 @@ def search(
     Args:
         enough_solves: beyond these, it stops at the larger risk that `approximate` allows.
     """
-    before = target.budget.full_solves
-    multistart = _Multistart(target, before + most_solves, rng)
+    limit, enough = target.budget.full_solves + np.minimum(
+        [most_solves, enough_solves], most_solves
+    )
+    multistart = _Multistart(target, limit, rng)
     count = _FIRST_DESIGN
     if not (target.differentiable or target.cheap):
         count = max(count, target.problem.prior.dimension + 4)  # enough for a first Jacobian
-    while True:
-        finished = multistart.extend(count)
-        if not multistart.lacking(_HASTY_RISK) and not multistart.has_crossed:
-            finished &= multistart.cross_the_prior()
-        hurried = target.budget.full_solves - before >= enough_solves
-        risk = _HASTY_RISK if hurried else _RISK
-        if not finished or (not multistart.lacking(risk) and multistart.has_crossed):
+    while multistart.extend(count):
+        if not (multistart.lacking(_HASTY_RISK) or multistart.has_crossed):
+            multistart.cross_the_prior(enough - target.budget.full_solves)
+        hurried = target.budget.full_solves >= enough or not multistart.has_crossed
+        if not multistart.lacking(_HASTY_RISK if hurried else _RISK):
             break
         count = math.ceil(len(multistart.design) * np.clip(multistart.shortfall, *_GROWTH))
     if not multistart.optimiser.basins and np.isfinite(multistart.design.log_density()).any():
         raise Stalled("the solves ran out before the search had found a mode.")
-    if not (lacking := multistart.lacking(_HASTY_RISK)) and not multistart.has_crossed:
-        lacking = "the far sides of the prior have not been tried."
-    modes = Modes.at(multistart.optimiser.basins, lacking, multistart.lacking(_RISK))
+    uncrossed = "" if multistart.has_crossed else "the far sides of the prior have not been tried."
+    modes = Modes.at(
+        multistart.optimiser.basins,
+        multistart.lacking(_HASTY_RISK),
+        multistart.lacking(_RISK) or uncrossed,
+    )
     if not target.cheap:
         found = len(multistart.weighty())
         progress.say(
@@ -104,8 +107,8 @@ class _Multistart:
 
     def extend(self, count: int) -> bool:
         """Grow the design, and optimise from its best points; false if the solves ran out."""
-        had = len(self.design)
-        more = self.target.budget.in_batches(count - had, max(self.left / 2, 0 if had else 1))
+        had, fewest = len(self.design), min(self.landscape.size + 4, max(self.left - 1, 1))
+        more = self.target.budget.in_batches(count - had, max(self.left / 2, 0 if had else fewest))
         if more > 0:
             z = self.problem.unknowns.draw_coordinates(had + more, self.seed)[had:]
             self.design = Points.join([self.design, self.landscape.evaluate(z)])
@@ -120,7 +123,7 @@ class _Multistart:
         ran = [self.optimiser.run(self.design[w], w.tolist(), self.left) for w in waves]
         return all(ran) and more > 0
 
-    def cross_the_prior(self) -> bool:
+    def cross_the_prior(self, most_solves: float) -> None:
         """Start on both far sides of the prior, along the best mode's softest informed axes.
 
         A mode in the prior's outskirts attracts few of its draws. But two fits to the same data are
@@ -135,13 +138,12 @@ class _Multistart:
             for axis in np.pad(softest, ((0, 0), (0, len(z) - size))):
                 moves = np.array([-_FAR_SIDE, _FAR_SIDE]) - z @ axis
                 starts += [z + move * axis for move in moves if abs(move) > 1]
-        if len(starts) > self.left:
-            return False
+        if len(starts) > most_solves:
+            return
         points = self.landscape.evaluate(np.stack(starts)) if starts else self.target.no_points()
         # They are no draws of the prior, so they count as no successes.
-        if finished := self.optimiser.run(points, [None] * len(points), self.left):
+        if self.optimiser.run(points, [None] * len(points), most_solves - len(starts)):
             self._crossed.append(heaviest)
-        return finished
 
     def lacking(self, risk: float) -> str:
         """Why the search cannot stop yet, or nothing if it can."""
@@ -153,6 +155,8 @@ class _Multistart:
         fits, needed = self._fits(top), successes_needed(len(modes), risk)
         counted = ~self.flat | (thorough and fits)
         successes = sum(int(counted[mode.starts].sum()) for mode in modes)
+        # Starts that the budget cut short are slow ones, and so likelier to be bound elsewhere.
+        successes = max(successes - 2 * self.optimiser.cut_short, 0)
         misses = abs(self._scaled(top)[0])
         if not thorough and self._on_plateau(top, fits | (misses >= misses.max() / 2))[0]:
             return f"the outputs are flat at their best fit, after only {size} draws of the prior."

@@ -5,6 +5,7 @@ Finite differences are taken only where that fails, and before a point is called
 """
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -50,35 +51,39 @@ class Optimiser:
 
     Args:
         precise: converge to many digits, which needs a smooth model.
+
+    Attributes:
+        cut_short: the number of labelled starts for which the solves ran out.
     """
 
     def __init__(self, landscape: Landscape, precise: bool = False) -> None:
         self._landscape, self._target, self._precise = landscape, landscape.target, precise
         self._smooth = precise or self._target.cheap or landscape.has_adjoints
         self.basins, self._best = Basins(landscape), -np.inf
-        self._remote = False
+        self._remote, self.cut_short = False, 0
 
     def run(
         self, starts: Points, labels: Sequence[int | None], most_solves: float = np.inf
     ) -> bool:
         """Optimise from all starts side by side; false if the solves ran out first."""
-        ascents = [self._ascent(starts[at : at + 1], label) for at, label in enumerate(labels)]
+        budget = self._target.budget
+        limit = budget.full_solves + most_solves
+        ascents = {self._ascent(starts[at : at + 1], own): own for at, own in enumerate(labels)}
         waiting = {each: z for each in ascents if (z := next(each, None)) is not None}
         with progress.bar("optimising", None, unit="solve") as bar:
-            while waiting:
-                ends = np.cumsum([len(z) for z in waiting.values()])
-                if (most_solves := most_solves - ends[-1]) < 0:
-                    for ascent in waiting:
-                        ascent.close()
-                    return False
-                points = self._landscape.evaluate(np.vstack(list(waiting.values())))
-                for (ascent, z), end in zip(list(waiting.items()), ends, strict=True):
+            while served := _affordable(waiting, limit - budget.full_solves):
+                points = self._landscape.evaluate(np.vstack(list(served.values())))
+                bar.update(len(points))
+                for ascent, z in served.items():
                     try:
-                        waiting[ascent] = ascent.send(points[end - len(z) : end])
+                        waiting[ascent] = ascent.send(points[: len(z)])
                     except StopIteration:
                         del waiting[ascent]
-                bar.update(ends[-1])
-        return True
+                    points = points[len(z) :]
+        for ascent in waiting:
+            self.cut_short += ascents[ascent] is not None
+            ascent.close()
+        return not waiting
 
     def _ascent(self, start: Points, label: int | None) -> Solving[None]:
         if not np.isfinite(start.log_density()[0]):
@@ -182,3 +187,9 @@ class Optimiser:
         jacobian = (around.outputs[:, self._target.observed] - mean).T / steps
         path.local = Quadratic.at(self._target, here, np.nan_to_num(jacobian))
         path.measured = path.guided = True
+
+
+def _affordable[T](waiting: dict[T, Array], solves: float) -> dict[T, Array]:
+    """The first requests, as far as these solves go."""
+    totals = itertools.accumulate(map(len, waiting.values()))
+    return dict(itertools.compress(waiting.items(), (total <= solves for total in totals)))
