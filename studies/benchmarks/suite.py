@@ -256,7 +256,7 @@ def run_all(
 
 def summary(rows: Sequence[Row]) -> str:
     """The totals, and a Markdown table by case, whose errors are of the runs with a verdict."""
-    passed = [row for row in rows if row.verdict in VERDICTS]
+    passed = [row for row in rows if row.verdict in (*VERDICTS, *BOUNDED)]
     exceeds = [row.exceeds for row in rows if row.exceeds is not None]
     share = np.mean(exceeds) if exceeds else None
     solves = np.exp(np.mean([np.log(max(row.solves, 1)) for row in passed])) if passed else None
@@ -264,8 +264,10 @@ def summary(rows: Sequence[Row]) -> str:
         f"Runs: {len(rows)}",
         f"Wrong: {sum(row.wrong for row in rows)}",
         f"Without a verdict: {len(rows) - len(passed)}",
+        f"Approximate: {sum(row.verdict == 'approximate' for row in rows)}",
         f"Runs beyond their bound: {sum(exceeds)} of {len(exceeds)} ({_shown(share, '.1%')})",
         f"Geometric mean of solves, over the runs with a verdict: {_shown(solves, '.0f')}",
+        f"Median rounds: {np.median([row.rounds or 0 for row in rows]):.0f}",
         "",
         "| Case | Median solves | Worst mean (sds) | Worst sd | Median seconds | Verdicts |",
         "|---|---:|---:|---:|---:|---|",

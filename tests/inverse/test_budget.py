@@ -20,7 +20,7 @@ def test_a_black_box_has_a_budget_unless_exact_draws_are_asked_for():
     assert inverse.plan(problem, surrogate=None).max_solves is None
 
 
-@pytest.mark.parametrize(("name", "limit"), [("curved", 50), ("cooling", 55), ("wall", 110)])
+@pytest.mark.parametrize(("name", "limit"), [("curved", 50), ("cooling", 55), ("layers_10", 55)])
 def test_a_short_budget_is_spent_and_gives_a_bound_that_holds(name, limit):
     with pytest.warns(inverse.ApproximateWarning, match=r"About \d+ more") as caught:
         row, result = suite.run(name, 0, max_solves=limit, **QUICK)

@@ -66,6 +66,9 @@ class Guide:
             return np.zeros((len(z), len(self._problem.readings))), np.zeros(len(z), dtype=bool)
         inputs = self._scaled(self._problem.decode(z)[0])
         values, distances, sds = self._stated(fit, inputs)
+        # A solve would have the solver's own noise too.
+        shared = min((fit.process.roughness**2).sum(), _FORESEEN**2 * values.shape[1])
+        sds = np.sqrt(np.maximum(sds**2 - shared, 0))
         nearby = fit.process.surprises[fit.process.neighbours(inputs, _NEIGHBOURS)].max(axis=1)
         lately = np.quantile(self._surprises[-_LATEST:] or [1], 0.75)
         errors = sds * np.maximum(nearby, max(lately, 1))

@@ -58,19 +58,20 @@ class Landscape:
             points, jacobians = self._solver.linearised(z)
             self._jacobians.update(zip(map(self._key, z), jacobians, strict=True))
         else:
-            self._remember(points := self.target.evaluate(np.vstack([z, self._nearby(z)])))
+            self._remember(points := self.target.evaluate(np.vstack([z, self._filling(z)])))
         return with_best_noise(self.target, points[: len(z)])
 
-    def _nearby(self, z: Array) -> Array:
-        """What fills the round's batch: points around these, from which the guide learns."""
+    def _filling(self, z: Array) -> Array:
+        """The rest of the round's batch, from which the guide learns: near these, and anywhere."""
         budget = self.target.budget
-        count = budget.in_batches(len(z), self._limit - budget.full_solves) - len(z)
+        # Half of the solves are kept for the steps themselves.
+        count = budget.in_batches(len(z), self._limit / 2 - budget.full_solves) - len(z)
         if not (self._guide and self._rng and count > 0):
             return z[:0]
-        radii = np.exp(self._rng.uniform(*np.log(_NEARBY).tolist(), size=(count, 1)))
-        return np.resize(z, (count, z.shape[1])) + radii * self._rng.normal(
-            size=(count, z.shape[1])
-        )
+        near = np.resize(z, (min(count, len(z) * (self.size + 1)), z.shape[1]))
+        radii = np.exp(self._rng.uniform(*np.log(_NEARBY).tolist(), size=(len(near), 1)))
+        anywhere = self.problem.unknowns.draw_coordinates(count, self._rng)[len(near) :]
+        return np.vstack([near + radii * self._rng.normal(size=near.shape), anywhere])
 
     def estimate(self, z: Array, origin: Points) -> Solving[Points]:
         """For a step from `origin`: the guide's prediction if that is reliable, or else a solve."""
