@@ -10,7 +10,6 @@ from collections import Counter
 import numpy as np
 
 from forward import progress
-from forward.arrays import Array
 from inverse.checks import probes
 from inverse.checks.audit import Audit
 from inverse.checks.costs import CORRECTABLE

@@ -52,10 +52,8 @@ def search(
     Args:
         enough_solves: beyond these, it stops at the larger risk that `approximate` allows.
     """
-    limit, enough = target.budget.full_solves + np.minimum(
-        [most_solves, enough_solves], most_solves
-    )
-    multistart = _Multistart(target, limit, rng)
+    multistart = _Multistart(target, target.budget.full_solves + most_solves, rng)
+    enough = target.budget.full_solves + min(enough_solves, most_solves)
     count = _FIRST_DESIGN
     if not (target.differentiable or target.cheap):
         count = max(count, target.problem.prior.dimension + 4)  # enough for a first Jacobian
