@@ -148,10 +148,14 @@ def dask(options: Namespace) -> None:
             print(
                 f"sweep of {count} at {seconds} s: {wall:.1f} s, {count * seconds / 32 / wall:.0%}"
             )
-        problem = cases.SMALL["curved"].problem(sleeping(5))
-        attrs = inverse.sample(problem, seed=0, exact=True, executor=client).attrs
-        solves, wall = attrs["full_solves"], attrs["seconds"]
-        print(f"sample at 5 s: {solves} solves, {wall:.0f} s, {solves * 5 / 32 / wall:.0%}")
+        for seconds in (5, 30):
+            problem = cases.SMALL["curved"].problem(sleeping(seconds))
+            attrs = inverse.sample(problem, seed=0, batch=32, executor=client).attrs
+            solves, wall = attrs["full_solves"], attrs["seconds"]
+            print(
+                f"sample at {seconds} s: {solves} solves in {attrs['rounds']} rounds, "
+                f"{wall:.0f} s, {solves * seconds / 32 / wall:.0%}"
+            )
 
 
 def kills(options: Namespace) -> None:
