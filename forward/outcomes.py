@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from forward.arrays import Array, Batch, describe
 
-_LOG_LINES_SHOWN = 8
+_LOG_LINES_SHOWN = 16
 
 
 class SolveFailed(RuntimeError):

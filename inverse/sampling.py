@@ -114,7 +114,7 @@ def sample(
         solver, chosen = SolverTarget(problem, budget, runner), planned(problem)
         budget.limit = chosen.max_solves or math.inf  # the default grows with a field's modes
         if store is not None:
-            solver.inherit(_run_name(problem, seed))
+            solver.inherit(_run_name(problem, seed, budget))
         with one_thread():
             run = Run(chosen, solver, rng).finished()
         draws = None if run.reason else run.study.draws
@@ -137,31 +137,37 @@ def sample(
     result.attrs["seconds"] = time.perf_counter() - started
     misfit = result.attrs["misfit"] and f"Misfit: {result.attrs['misfit']}"
     if run.reason:
-        raise NotConverged(f"No verdict: {run.reason} {misfit}".strip(), result)
+        parts = "No verdict:", run.reason, _scatter(result), misfit
+        raise NotConverged(" ".join(filter(None, parts)), result)
     _announce(result)
     if result.attrs["verdict"] == "approximate":
-        warnings.warn(_shortfall(result), ApproximateWarning, stacklevel=2)
+        warnings.warn(_shortfall(result, exact), ApproximateWarning, stacklevel=2)
     if misfit:
         warnings.warn(misfit, MisfitWarning, stacklevel=2)
     return result
 
 
-def _run_name(problem: Problem, seed: int) -> str:
-    """A call that differs only in how far it goes takes the same path, and so resumes too."""
+def _run_name(problem: Problem, seed: int, budget: Budget) -> str:
+    """Calls of one name take the same path, and so resume. Any other trains on their solves."""
     ones, draws = np.ones((1, problem.unknowns.dimension)), problem.unknowns.draw(4, seed=0)
     sds = problem.noise_sd(ones, problem.readings[None])[0]
-    parts = [int(seed), problem.observed, problem.readings, sds, draws]
+    parts = [int(seed), problem.observed, problem.readings, sds, draws, budget.limit, budget.batch]
     return f"sample-{digest(parts)[:16]}"
 
 
-def _shortfall(result: "DataTree") -> str:
+def _scatter(result: "DataTree") -> str:
+    size = result.attrs.get("roughness", 0)
+    return f"The solver's own scatter is up to {size:.2g} noise sds." if size > _ROUGH else ""
+
+
+def _shortfall(result: "DataTree", exact: Exact) -> str:
     attrs = result.attrs
     total = attrs["full_solves"] + attrs["more_solves"]
     return (
-        f"The budget was too short. After {attrs['full_solves']:,} solves, each mean may be off by "
-        f"{attrs['audit_bound']:.2g} sd, and each sd by as large a share. About "
-        f"{attrs['more_solves']:,} more should finish the run: pass max_solves={total}, and a "
-        "store= to keep the solves."
+        f"The budget is too short for {'exact draws' if exact else 'the verdict audited'}. After "
+        f"{attrs['full_solves']:,} solves, each mean may be off by {attrs['audit_bound']:.2g} sd, "
+        f"and each sd by as large a share. About {attrs['more_solves']:,} more should do: pass "
+        f"max_solves={total}. With store=, the next call trains on this one's solves."
     )
 
 
@@ -170,8 +176,8 @@ def _announce(result: "DataTree") -> None:
     adjoint = f" and {attrs['adjoint_solves']:,} adjoint solves" if attrs["adjoint_solves"] else ""
     if attrs["cautions"]:
         progress.say(attrs["cautions"])
-    if attrs.get("roughness", 0) > _ROUGH:
-        progress.say(f"The solver's own scatter is up to {attrs['roughness']:.2g} noise sds.")
+    if scatter := _scatter(result):
+        progress.say(scatter)
     progress.say(f"Verdict: {attrs['verdict']} ({_MEANINGS[attrs['verdict']]}).")
     progress.say(f"ESS at least {attrs['ess']:,.0f} and R-hat at most {attrs['rhat']:.3f}.")
     progress.say(f"{attrs['full_solves']:,} full solves{adjoint} in {attrs['seconds']:.1f} s.")

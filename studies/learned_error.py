@@ -49,8 +49,11 @@ def main() -> None:
         inverse.sample(problem, surrogate=surrogates.load(out / "basis.npz"), max_solves=80, seed=4)
     except inverse.NotConverged as error:
         print(f"basis alone: {error}")
+    tolerance = 0.2 if quick else 0.1  # since a quick network is a rough one
     for label, sampler in (("emcee", inverse.Emcee()), ("HMC", inverse.HMC()))[quick:]:
-        result = inverse.sample(problem, surrogate=fast, sampler=sampler, seed=4)
+        result = inverse.sample(
+            problem, surrogate=fast, sampler=sampler, tolerance=tolerance, seed=4
+        )
         logarithms = np.log(result.posterior.to_dataset().to_dataarray())
         print(
             f"{label}: {result.attrs['verdict']} after {result.attrs['full_solves']} more solves; "

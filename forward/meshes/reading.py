@@ -9,6 +9,7 @@ from forward.arrays import Array, Indices
 from forward.meshes import selafin
 from forward.meshes.mesh import Mesh, halved, pairs_along
 from forward.meshes.terrain import elevations
+from forward.meshes.vtu import read_vtu
 from forward.running.store import Location
 
 _MAX_BYTES = 2_000_000_000
@@ -65,8 +66,8 @@ def _by_meshio(path: Path) -> _Contents:
     import meshio
 
     # meshio.read would end the process where it cannot read.
-    modules = {".msh": meshio.gmsh, ".vtu": meshio.vtu, ".vtk": meshio.vtk, ".xdmf": meshio.xdmf}
-    mesh = modules[path.suffix.lower()].read(path)
+    readers = {".msh": meshio.gmsh.read, ".vtk": meshio.vtk.read, ".xdmf": meshio.xdmf.read}
+    mesh = (readers | {".vtu": read_vtu})[path.suffix.lower()](path)
     points = np.pad(mesh.points.astype(np.float64), ((0, 0), (0, 3 - mesh.points.shape[1])))
     if (bed := _named(mesh.point_data, _BED_NAMES)) is not None:
         points[:, 2] = np.ravel(bed)

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from forward.arrays import Array
+from forward.meshes.vtu import read_vtu
 
 _SIMPLICES = ("tetra", "triangle", "line")
 
@@ -104,9 +105,7 @@ def from_dataset(dataset: Any) -> FileRun:
 
 
 def _vtu(path: Path) -> FileRun:
-    import meshio
-
-    return _steady(meshio.vtu.read(path))
+    return _steady(read_vtu(path))
 
 
 def _steady(mesh: Any) -> FileRun:

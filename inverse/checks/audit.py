@@ -24,7 +24,9 @@ from inverse.problem.solver import SolverTarget
 from inverse.problem.targets import EmulatorTarget, Target
 
 _RISK = 0.05
-_FEWEST_DRAWS, _FEWEST_ADDED = 6, 4
+_FEWEST_DRAWS, _FEWEST_EFFECTIVE, _FEWEST_ADDED = 6, 4, 4
+# A w that is scaled by this shifts every moment in proportion.
+_SLIGHT = 0.01
 _MOST_POOLED, _MOST_WITNESSES = 8192, 4096
 # The posterior's rim: the density that encloses this share of it.
 _ENCLOSED = 0.998
@@ -178,13 +180,15 @@ class Auditor:
         shift = quantities.shift(weights, w, said, true, self._risk)
         worked = np.isfinite(solved.outputs[:, solver.observed]).all(axis=1)
         # Where a few solves take all the weight, they say nothing of their own standard error.
-        effective = weights.worth * math.exp(-(min(shift.spread, 10) ** 2))
-        bound = shift.bound if effective > _FEWEST_DRAWS - 1 else math.inf
+        bound = shift.bound if shift.effective > _FEWEST_EFFECTIVE else math.inf
         if isinstance(target, EmulatorTarget):
             if worked.all() and self._errs_by_noise(target, claimed, solved, weights):
                 report = functools.partial(_reported, predicted=target.predicted)
                 averaged = roughness.averaged_bound(target, pool, report, self._risk, self._rng)
-                bound = min(bound, max(averaged, shift.lowest, UNSEEN / weights.worth))
+                # eʷ would take the noise for a wider posterior. Its odd part averages to nothing.
+                odd = roughness.odd_part(target, claimed, solved.outputs[:, solver.observed])
+                slight = quantities.shift(weights, _SLIGHT * odd, said, said, self._risk)
+                bound = min(bound, max(averaged, slight.lowest / _SLIGHT, UNSEEN / weights.worth))
             # Its held-out predictions state no error, but the draws have allowed for one.
             plain = target.with_outputs(pool.z, pool.outputs)
             bound += abs(quantities.changes(log_weights(pool, plain), reported, reported)).max()

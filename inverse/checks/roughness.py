@@ -38,6 +38,14 @@ def is_noise(pairs: Array, errors: Array) -> bool:
     return bool(np.mean((first - second) ** 2) / 2 > _MOSTLY * np.mean(errors**2))
 
 
+def odd_part(target: EmulatorTarget, claimed: Points, true: Array) -> Array:
+    """Of w at each point: what changes its sign with the error in the observed outputs."""
+    mirrored = 2 * claimed.outputs[:, target.observed] - true
+    up, down = (target.problem.score(claimed.values, each) for each in (true, mirrored))
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num((up - down) / 2, posinf=0, neginf=0)
+
+
 def averaged_bound(
     target: EmulatorTarget,
     draws: Points,

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forward.arrays import Array, Indices
-from inverse.problem.points import output_spread
+from inverse.problem.points import effective_size, output_spread
 
 # This share of the solves is spread evenly, so that no draw's weight exceeds its inverse.
 _EVEN = 0.4
@@ -37,6 +37,8 @@ class Shift(NamedTuple):
     """The sd of w."""
     offset: float
     """The typical w, which is harmless."""
+    effective: float = 0.0
+    """The number of solves that count, once they are weighted by eʷ."""
 
 
 class Weights(NamedTuple):
@@ -117,8 +119,9 @@ class Quantities:
         offset = float(np.median(w[finite]))
         deviations = np.clip(w[finite] - offset, -1e3, 1e3)
         spread = np.sqrt(np.cov(deviations, aweights=weights[finite], ddof=0))
+        effective = min(effective_size(w + np.log(weights)), chosen.worth)
         bound = max(means.max(), sds.max(), shares.max())
-        return Shift(float((sizes - margins).max()), float(bound), float(spread), offset)
+        return Shift(float((sizes - margins).max()), float(bound), float(spread), offset, effective)
 
     def effective_spread(self, draws: Array, w: Array) -> float:
         """From w at all draws: the sd of an even w that would give as large a standard error."""

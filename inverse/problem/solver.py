@@ -162,12 +162,13 @@ class SolverTarget(Target):
 
     def adopt(self, values: Array, outputs: Array) -> None:
         """Remember earlier solves: the parameters' values side by side, and all outputs."""
-        prior = self.problem.prior
         for row, own in zip(values, outputs, strict=True):
-            if all(
-                prior.marginals[name].allows(x[0]) for name, x in prior.by_name(row[None]).items()
-            ):
-                self._remember(row, own)
+            self._remember(row, own)
+
+    def allows(self, values: Array) -> Mask:
+        """Whether each row of parameter values lies within the prior."""
+        marginals, named = self.problem.prior.marginals, self.problem.parameters(values)
+        return np.all([[marginals[n].allows(x) for x in xs] for n, xs in named.items()], axis=0)
 
     def likely_to_work(self, z: Array) -> Mask:
         """Whether the nearest run to each point has worked. Nothing can be learnt elsewhere."""

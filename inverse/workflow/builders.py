@@ -67,13 +67,15 @@ class Resumed:
 
     def start(self, study: Study) -> Learner:
         solver, (values, outputs) = study.solver, self.emulator.solves
-        rows = study.rng.choice(
-            len(values), int(min(_REPEATED, len(values), study.budget.left)), replace=False
-        )
+        allowed = solver.allows(values)
+        values, outputs = values[allowed], outputs[allowed]
+        rows = study.rng.permutation(len(values))[: int(min(_REPEATED, study.budget.left // 4))]
+        if not len(rows):
+            return Emulation(study)
         columns = solver.columns(self.emulator.outputs)
         changes = abs(solver.outputs_at(values[rows])[:, columns] - outputs[rows])
-        allowed = 5 * self.emulator.roughness + 1e-9 * abs(outputs[rows])
-        if len(columns) == len(solver.outputs) and (changes <= allowed)[~np.isnan(allowed)].all():
+        slack = 5 * self.emulator.roughness + 1e-9 * abs(outputs[rows])
+        if len(columns) == len(solver.outputs) and (changes <= slack)[~np.isnan(slack)].all():
             solver.adopt(values, outputs[:, np.argsort(columns)])
             study.inherited = solver.solved
         else:

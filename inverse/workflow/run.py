@@ -127,10 +127,7 @@ class Run:
         if audit.passed and not (exact or hasty):
             return "audited"
         if not audit.bound <= _MOST_APPROXIMATE:
-            raise OutOfSolves(
-                f"after {study.budget.full_solves:,} full solves, not even 1 sd can be vouched "
-                f"for. {self._remedy}"
-            )
+            raise OutOfSolves(f"with this budget, not even 1 sd can be vouched for. {self._remedy}")
         more = study.costs.correction(audit.shift.spread) if exact else audit.more_solves
         self.notes["more_solves"] = math.ceil(
             more + hasty * max(study.budget.solves["search"] / 2, probes.MOST_EVERYWHERE)

@@ -121,7 +121,9 @@ class Study:
     @property
     def _remedy(self) -> str:
         if self.budget.limit < 2 * self._most_searched:
-            return f"Raise max_solves above {self.budget.limit:,}, or narrow the prior."
+            usual = self.costs.usual(self.problem.prior.dimension)
+            hint = f" (an easy problem of this size takes {usual:,})" * (self.budget.limit < usual)
+            return f"Raise max_solves above {self.budget.limit:,}{hint}, or narrow the prior."
         return "Narrow the prior to where the readings can be fitted."
 
     def modes_of(self, target: Target) -> Modes:

@@ -57,6 +57,14 @@ def test_the_announced_cost_ends_within_a_factor_of_two(name, capsys):
     assert 0.5 <= int(announced[-1].replace(",", "")) / row.solves <= 2
 
 
+def test_a_larger_budget_trains_on_the_stored_solves_of_a_smaller(tmp_path):
+    with pytest.warns(inverse.ApproximateWarning):
+        first, _ = suite.run("curved", 0, max_solves=45, store=tmp_path, **QUICK)
+    second, result = suite.run("curved", 0, store=tmp_path, **QUICK)
+    assert second.verdict == "audited"
+    assert len(inverse.emulator_of(result).solves[0]) >= first.solves + second.solves - 2
+
+
 def test_a_batch_fills_every_round():
     case, sizes = suite.CASES["cooling"], []
     problem = suite.build(case)[0]

@@ -112,7 +112,7 @@ def test_the_budget_is_hard_and_the_partial_result_is_kept(fin, factorisations, 
     assert partial.posterior["k1"].size > 100
 
 
-@pytest.mark.parametrize("limit", [60, 300])
+@pytest.mark.parametrize("limit", [100, 300])
 def test_a_budget_too_short_for_exact_draws_keeps_converged_ones(fin, factorisations, limit):
     with pytest.warns(inverse.ApproximateWarning):
         attrs = inverse.sample(

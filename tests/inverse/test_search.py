@@ -49,6 +49,20 @@ def test_a_mode_in_the_priors_outskirts_is_found():
     assert not any(missed_modes.missed("slab", 0.05, 2, rng)[0] for _ in range(10))
 
 
+@pytest.mark.parametrize(("depth", "place", "width"), [(0.4, 0.9, 0.06), (0.6, 1.1, 0.15)])
+def test_a_mode_a_few_sds_beside_another_is_found(depth, place, width):
+    def dipped(x):
+        return [x[0] - depth * np.exp(-(((x[0] - place) / width) ** 2)), x[1]]
+
+    problem = problem_of(dipped, inverse.Uniform(-3, 3, size=2), [0.5, 0.3], 0.1)
+    for seed in range(4):
+        result = inverse.sample(problem, seed=seed, executor=0, sampler=inverse.Emcee())
+        x = np.linspace(-3, 3, 6001)
+        density = np.exp(-0.5 * ((dipped([x, x])[0] - 0.5) / 0.1) ** 2)
+        share = density[x > 0.8].sum() / density.sum()
+        assert (result.posterior["x"][..., 0] > 0.8).mean() == pytest.approx(share, abs=0.05)
+
+
 def test_every_alias_of_a_frequency_is_found():
     problem = suite.build(suite.CASES["aliases"])[0]
     aliases = np.sort(abs(2 * np.pi * np.arange(-3, 3) + 2.2))

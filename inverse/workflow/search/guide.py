@@ -22,6 +22,8 @@ from surrogates.inputs import Inputs
 _SHARE = 0.15
 # The same for the real errors nearby, since a process can explain all its runs away as noise.
 _FORESEEN = 3 * _SHARE
+# A run whose error is this many times the typical one has met something that the others have not.
+_ODD = 8.0
 # The stated sd is scaled by the worst leave-one-out error among the nearest runs, and by the upper
 # quartile of the errors at the latest runs, which were predicted before they were made.
 _NEIGHBOURS, _LATEST = 3, 8
@@ -78,8 +80,16 @@ class Guide:
 
     def foresaw(self, point: Points) -> bool:
         """Whether the other runs predict this one. If not, it may lie in a region of its own."""
+        return self._share(point) < _FORESEEN and not self.is_odd(point)
+
+    def is_odd(self, point: Points) -> bool:
+        """Whether they predict it far worse than they do each other."""
         fit = self._updated()
-        return bool(fit and fit.shares[fit.nearest(self._scaled(point.values), 1)] < _FORESEEN)
+        return bool(fit and self._share(point) > max(_ODD * np.median(fit.shares), _SHARE / _ODD))
+
+    def _share(self, point: Points) -> float:
+        fit = self._updated()
+        return fit.shares[fit.nearest(self._scaled(point.values), 1)].item() if fit else np.inf
 
     def _stated(self, fit: _Fit, inputs: Array) -> tuple[Array, Array, Array]:
         """The transformed outputs, their distance from the data, and their error's length."""

@@ -132,6 +132,10 @@ class Landscape:
         except LinAlgError:
             return None
 
+    def is_odd(self, point: Points) -> bool:
+        """Whether a solve has met a feature of the model that the other runs do not show."""
+        return bool(self._guide and not is_predicted(point) and self._guide.is_odd(point))
+
     def _is_guided(self, point: Points) -> bool:
         return is_predicted(point) or bool(self._guide and self._guide.foresaw(point))
 

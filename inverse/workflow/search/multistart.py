@@ -4,6 +4,7 @@ Only starts that end in a mode with weight count as evidence. Those that end in 
 begin where the outputs are flat, say nothing about where else the data might be fitted.
 """
 
+import itertools
 import math
 
 import numpy as np
@@ -31,6 +32,8 @@ _THOROUGH_DESIGN = 256
 # A mode with 1% of the mass can lie some 3 sds out in the prior. The data inform a direction once
 # they halve its sd.
 _FAR_SIDE, _INFORMED, _MOST_AXES = 2.5, 4.0, 4
+# In the mode's own sds. Its draws reach to about 3.
+_FLANKS = 4.0, 4.5, 6.5, 7.5
 # Outputs are alike within this share of their distance from the data, and never beyond 0.03 sd.
 _FLAT = 1e-3
 # The share of the prior at which the guide must be reliable, for starts to cost next to nothing.
@@ -106,7 +109,8 @@ class _Multistart:
     def extend(self, count: int) -> bool:
         """Grow the design, and optimise from its best points; false if the solves ran out."""
         had, fewest = len(self.design), min(self.landscape.size + 4, max(self.left - 1, 1))
-        more = self.target.budget.in_batches(count - had, max(self.left / 2, 0 if had else fewest))
+        most = min(self.left / 2, max(count - had, self.left / 4))
+        more = self.target.budget.in_batches(count - had, max(most, 0 if had else fewest))
         if more > 0:
             z = self.problem.unknowns.draw_coordinates(had + more, self.seed)[had:]
             self.design = Points.join([self.design, self.landscape.evaluate(z)])
@@ -125,17 +129,22 @@ class _Multistart:
         """Start on both far sides of the prior, along the best mode's softest informed axes.
 
         A mode in the prior's outskirts attracts few of its draws. But two fits to the same data are
-        parted by a fold of the model, across which the data inform least.
+        parted by a fold of the model, across which the data inform least. More start on
+        the mode's own flanks, where a neighbour would lie that no draw of the posterior reaches.
         """
         size, starts = self.landscape.size, []
         heaviest = max(self.weighty(), key=lambda mode: mode.top.log_mass, default=None)
         if heaviest:
             best = heaviest.top
             curvatures, axes = np.linalg.eigh(best.precision[:size, :size])
-            z, softest = best.point.z[0], axes.T[curvatures > _INFORMED][:_MOST_AXES]
-            for axis in np.pad(softest, ((0, 0), (0, len(z) - size))):
+            z, softest = best.point.z[0], np.flatnonzero(curvatures > _INFORMED)[:_MOST_AXES]
+            axes = np.pad(axes.T[softest], ((0, 0), (0, len(z) - size)))
+            for axis in axes:
                 moves = np.array([-_FAR_SIDE, _FAR_SIDE]) - z @ axis
                 starts += [z + move * axis for move in moves if abs(move) > 1]
+            sds = axes / np.sqrt(curvatures[softest, None])
+            for sd, distance in zip(itertools.cycle(sds), _FLANKS):
+                starts += [z + distance * sd, z - distance * sd]
         if len(starts) > most_solves:
             return
         points = self.landscape.evaluate(np.stack(starts)) if starts else self.target.no_points()
@@ -187,7 +196,12 @@ class _Multistart:
         # Poor fits are started too while they are few: the way to another mode leads over them.
         count = max(math.ceil(2.5 * math.sqrt(len(density))), _FIRST_DESIGN)
         # All are, if that costs next to nothing. On a plateau, the guide is sure without reason.
-        if not self.flat.any() and self.landscape.guided_share(self._elsewhere) > _MOSTLY:
+        guided = self.optimiser.basins or not self.target.budget.batch
+        if (
+            guided
+            and not self.flat.any()
+            and self.landscape.guided_share(self._elsewhere) > _MOSTLY
+        ):
             count = len(order)
         chosen = order[~self.flat[order]][:count]
         if self.started[chosen].all():

@@ -91,11 +91,15 @@ class Optimiser:
         # The first step must not leap out of the start's basin.
         path, converged = _Path(start, radius=0.4 * np.sqrt(self._landscape.size)), False
         basin, tried = None, False
+        # A known mode's Jacobian, or a guess, says nothing of where such a start leads.
+        if odd := bool(self.basins) and self._landscape.is_odd(start):
+            path.failures = self._landscape.size
         with contextlib.suppress(GeneratorExit):  # a start that is cut short still counts
             for _ in range(_MOST_STEPS * (10 if self._precise else 1)):
-                if not self._precise and (basin := self.basins.leading_from(path.here)):
+                if not (self._precise or odd) and (basin := self.basins.leading_from(path.here)):
                     basin.count(label)
                     return
+                odd = False
                 if converged := not (yield from self._stepped(path)):
                     poor = self.basins and not self.basins.is_high(path.here)
                     if poor or not is_predicted(path.here):
