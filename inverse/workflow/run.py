@@ -12,6 +12,7 @@ from inverse.checks import certified, probes
 from inverse.checks.audit import Audit
 from inverse.checks.correction import CORRECTIONS
 from inverse.checks.costs import Costs
+from inverse.checks.shift import UNSEEN
 from inverse.checks.unverified import require_plausible
 from inverse.problem.budget import OutOfSolves, Stalled
 from inverse.problem.points import Points
@@ -164,8 +165,11 @@ class Run:
         study, target, costs = self.study, chains.target, self.study.costs
         study.budget.enter("audit")
         if isinstance(target, EmulatorTarget):  # which was probed and tested as it learnt
-            count = _TO_JUDGE_A_CORRECTION if costs.exact else 0
-            return self._noted(target, posterior, (count, 2 * costs.audit(0) * (not costs.exact)))
+            # Its tests count for little if its rough draws differed from these.
+            most = (
+                0 if costs.exact else min(2 * costs.audit(learner.spread), costs.correction(0) / 2)
+            )
+            return self._noted(target, posterior, (UNSEEN / costs.tolerance, most))
         cliffs = probes.at_cliffs(target, chains.mixture, posterior, self.rng)
         z = np.vstack([cliffs, probes.at_the_rim(posterior, self.rng)])
         if len(z := z[: int(min(len(z), max(study.budget.left - costs.audit(0), 0)))]):

@@ -22,7 +22,7 @@ from surrogates.inputs import Inputs
 _SHARE = 0.15
 # The same for the real errors nearby, since a process can explain all its runs away as noise.
 _FORESEEN = 3 * _SHARE
-# A run whose error is this many times the typical one has met something that the others have not.
+# A run whose error is this many times the upper quartile has met something that others have not.
 _ODD = 8.0
 # The stated sd is scaled by the worst leave-one-out error among the nearest runs, and by the upper
 # quartile of the errors at the latest runs, which were predicted before they were made.
@@ -85,7 +85,9 @@ class Guide:
     def is_odd(self, point: Points) -> bool:
         """Whether they predict it far worse than they do each other."""
         fit = self._updated()
-        return bool(fit and self._share(point) > max(_ODD * np.median(fit.shares), _SHARE / _ODD))
+        return bool(
+            fit and self._share(point) > max(_ODD * np.quantile(fit.shares, 0.75), _SHARE / _ODD)
+        )
 
     def _share(self, point: Points) -> float:
         fit = self._updated()
