@@ -27,6 +27,8 @@ _RISK = 0.05
 _FEWEST_DRAWS, _FEWEST_EFFECTIVE, _FEWEST_ADDED = 6, 4, 4
 # A w that is scaled by this shifts every moment in proportion.
 _SLIGHT = 0.01
+# One set of pairs may underrate the noise by chance.
+_MOST_SETS_OF_PAIRS = 4
 _MOST_POOLED, _MOST_WITNESSES = 8192, 4096
 # The posterior's rim: the density that encloses this share of it.
 _ENCLOSED = 0.998
@@ -105,7 +107,8 @@ class Auditor:
         self._solver, self._tolerance, self._rng = solver, tolerance, rng
         self._trials: list[Trial] = []
         self._runs: Snapshots | None = None
-        self._pairs: Points | None = None
+        self._pairs: list[Array] = []
+        self._found_noise = False
         self._risks, self._risk = _risks(), math.nan
 
     def __call__(
@@ -148,12 +151,11 @@ class Auditor:
         self._risk = math.nan
 
     def pairs(self, posterior: Points) -> Array:
-        """Coordinates to solve, once, that tell the solver's own noise from an emulator's error."""
-        if self._pairs is not None:
+        """Coordinates to solve that tell the solver's own noise from an emulator's error."""
+        if self._found_noise or len(self._pairs) >= _MOST_SETS_OF_PAIRS:
             return posterior.z[:0]
-        z = roughness.pairs_among(posterior, len(self._solver.observed), self._rng)
-        self._pairs = self._solver.given(z, np.zeros((len(z), len(self._solver.outputs))))
-        return z
+        self._pairs.append(roughness.pairs_among(posterior, len(self._solver.observed), self._rng))
+        return np.vstack([*self._pairs[-1]])
 
     def worth(self, target: Target, posterior: Points) -> float:
         """Of the solves so far, as draws of this posterior."""
@@ -216,9 +218,10 @@ class Auditor:
     def _errs_by_noise(
         self, target: EmulatorTarget, claimed: Points, solved: Points, weights: Weights
     ) -> bool:
-        if self._pairs is None:
+        if not self._pairs:
             return False
-        solver, problem, pairs = self._solver, self._solver.problem, self._pairs
+        solver, problem = self._solver, self._solver.problem
+        pairs = target.evaluate(np.vstack([*np.concatenate(self._pairs, axis=1)]))
 
         def errors(said: Points, outputs: Array) -> Array:
             own = said.outputs[:, target.observed]
@@ -226,8 +229,9 @@ class Auditor:
 
         outputs = solver.outputs_at(pairs.values[:, : problem.prior.dimension], solve=False)
         shares = np.sqrt(weights.values / weights.values.mean())[:, None]
-        at_pairs = errors(target.evaluate(pairs.z), outputs)
-        return roughness.is_noise(at_pairs, shares * errors(claimed, solved.outputs))
+        elsewhere = shares * errors(claimed, solved.outputs)
+        self._found_noise = roughness.is_noise(errors(pairs, outputs), elsewhere)
+        return self._found_noise
 
 
 def _pool(posterior: Points) -> Points:

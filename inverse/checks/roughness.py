@@ -24,18 +24,19 @@ _MOST_DRAWS, _SIMULATIONS = 256, 200
 
 
 def pairs_among(draws: Points, readings: int, rng: np.random.Generator) -> Array:
-    """Coordinates of some draws, and then of a close neighbour of each."""
+    """Coordinates near some draws, and those of a close neighbour of each: shape (2, n, d)."""
     count = int(np.clip(_DIFFERENCES / readings, _FEWEST_PAIRS, _MOST_PAIRS))
     z = draws.z[spread_out(draws.z, count, rng)]
     # Both lie beside the draw, which a trial may have solved and must be able to leave out.
     z = z + _APART * (np.roll(z, 1, axis=0) - z) * 5
-    return np.vstack([z, z + _APART * (np.roll(z, 1, axis=0) - z)])
+    return np.stack([z, z + _APART * (np.roll(z, 1, axis=0) - z)])
 
 
 def is_noise(pairs: Array, errors: Array) -> bool:
     """From an emulator's errors at the pairs and at other solves, in units of the readings' sd."""
     first, second = np.split(pairs, 2)
-    return bool(np.mean((first - second) ** 2) / 2 > _MOSTLY * np.mean(errors**2))
+    differences = (first - second)[np.isfinite(first - second)]
+    return bool(differences.size and np.mean(differences**2) / 2 > _MOSTLY * np.mean(errors**2))
 
 
 def odd_part(target: EmulatorTarget, claimed: Points, true: Array) -> Array:

@@ -19,6 +19,8 @@ _MOST_COMPARED = 1024
 _LEAST_OVERLAP = 0.25
 # Draws that no trial could have reached cost this many times their share of the trials' worth.
 _UNREACHED = 20.0
+# A trial whose solves are each worth less adds more noise than it removes.
+_LEAST_REACH = 0.2
 # In sds, and in their logarithm. Two sets of rough draws differ by about a quarter of this.
 _MOST_DISAGREEMENT = 0.4
 
@@ -52,7 +54,7 @@ def pooled(trials: Sequence[Trial], target: Target, draws: Points) -> tuple[Poin
     at_solves = np.average([each.at(claimed) for each in densities], axis=0, weights=counts)
     at_draws = np.average([each.at_draws for each in densities], axis=0, weights=counts)
     values, chanced, _ = zip(*(each.trial.weights for each in densities), strict=True)
-    worth = len(solved) / np.mean(1 / np.maximum(at_draws, 1 / _UNREACHED))
+    worth = len(solved) * _reach(at_draws)
     return solved, Weights(
         np.concatenate(values) / at_solves, np.concatenate(chanced), float(worth)
     )
@@ -86,4 +88,10 @@ def _relative_density(trial: Trial, target: Target, draws: Points) -> _Density |
     def at(points: Points) -> Array:
         return np.exp(np.clip(log_ratio(points) + thinning(points.z) - scale, -50, 50))
 
-    return _Density(trial, np.exp(logs - scale), at)
+    ratios = np.exp(logs - scale)
+    return _Density(trial, ratios, at) if _reach(ratios) > _LEAST_REACH else None
+
+
+def _reach(ratios: Array) -> float:
+    """What a draw of one density is worth as a draw of another, from their ratios."""
+    return float(1 / np.mean(1 / np.maximum(ratios, 1 / _UNREACHED)))

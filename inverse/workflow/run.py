@@ -165,11 +165,13 @@ class Run:
         study, target, costs = self.study, chains.target, self.study.costs
         study.budget.enter("audit")
         if isinstance(target, EmulatorTarget):  # which was probed and tested as it learnt
-            # Its tests count for little if its rough draws differed from these.
-            most = (
-                0 if costs.exact else min(2 * costs.audit(learner.spread), costs.correction(0) / 2)
+            # Its tests count for little if its rough draws differed from these. Where it is sure of
+            # itself, more of these will pass it sooner than more training.
+            sure = learner.spread < costs.tolerance / 2
+            most = costs.correction(0) / 2 if sure else 2 * costs.audit(0)
+            return self._noted(
+                target, posterior, (UNSEEN / costs.tolerance, most * (not costs.exact))
             )
-            return self._noted(target, posterior, (UNSEEN / costs.tolerance, most))
         cliffs = probes.at_cliffs(target, chains.mixture, posterior, self.rng)
         z = np.vstack([cliffs, probes.at_the_rim(posterior, self.rng)])
         if len(z := z[: int(min(len(z), max(study.budget.left - costs.audit(0), 0)))]):
